@@ -1,0 +1,1 @@
+"""Find massive black hole binaries in LISA data, and measure them."""

@@ -1,0 +1,142 @@
+"""Numba as this project uses it: one disk cache, kernels called by address, a fast sine."""
+
+import functools
+import hashlib
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Pointer = Any
+"""A C pointer to float64. It is indexed like an array, but has no length and no reference count."""
+
+POINTER = types.CPointer(types.float64)
+# Every fast-math licence but "no NaN" and "no infinity": an impossible point scores -inf.
+_OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"}, "error_model": "numpy"}
+_PACKAGE = Path(__file__).parent
+_CACHE = Path(numba.config.CACHE_DIR or user_cache_path("hpcmbh"))
+
+
+@functools.cache
+def _fingerprint(source: Path) -> str:
+    """Hash a file with all that it imports from hpcmbh: Numba alone misses edits to a callee."""
+    text = source.read_bytes()
+    modules = re.findall(rb"^from hpcmbh\.([\w.]+) import", text, flags=re.MULTILINE)
+    paths = [_PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules]
+    imported = "".join(_fingerprint(path) for path in paths if path.is_file())
+    return hashlib.sha256(text + imported.encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _cache_lock(folder: Path) -> FileLock:
+    return FileLock(folder / "compiling.lock")
+
+
+@contextmanager
+def _cache_of(function: Callable[..., Any]) -> Iterator[FileLock | None]:
+    """Point Numba at this function's cache folder. Yield its lock, or None if it can have none."""
+    source = Path(inspect.getfile(function))
+    previous = numba.config.CACHE_DIR
+    try:
+        folder = _CACHE / f"{source.stem}-{_fingerprint(source)}"
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:  # a notebook cell, or a read-only home: compile in memory
+        yield None
+        return
+    numba.config.CACHE_DIR = str(folder)
+    try:
+        yield _cache_lock(folder)
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def jit(function: Function) -> Function:
+    """Compile on the first call and cache to disk. One process compiles while the others wait."""
+    with _cache_of(function) as lock:
+        dispatcher = numba.njit(cache=lock is not None, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    if lock is not None:
+        dispatcher.compile = lock(dispatcher.compile)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into its callers, so that their loops can still be vectorised."""
+    decorate = numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, decorate(function))
+
+
+@functools.cache
+def _c_function(function: Callable[..., Any], signature: Any) -> Any:
+    with _cache_of(function) as lock:
+        compile_now = numba.cfunc(signature, cache=lock is not None, **_OPTIONS)
+        return (compile_now if lock is None else lock(compile_now))(function)
+
+
+def address(function: Callable[..., Any], signature: Any) -> int:
+    """Compile a plain function for C callers, and return its address in this process."""
+    return int(_c_function(function, signature).address)
+
+
+def caller(signature: Any) -> Callable[..., Any]:
+    """Make ``call(address, *arguments)``, with which compiled code calls such a function.
+
+    One compiled loop then serves every model, and still caches to disk.
+    """
+
+    @intrinsic
+    def call(_typing: Any, _address: Any, *_arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            result = context.get_value_type(signature.return_type)
+            taken = [context.get_value_type(kind) for kind in signature.args]
+            target = builder.inttoptr(values[0], ir.FunctionType(result, taken).as_pointer())
+            arguments = [builder.extract_value(values[1], i) for i in range(len(taken))]
+            return builder.call(target, arguments)
+
+        packed = types.StarArgTuple.from_types(signature.args)
+        return signature.return_type(types.int64, packed), generate
+
+    return cast(Callable[..., Any], call)
+
+
+@intrinsic
+def _pointer(_typing: Any, array: Any, _offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        first = values[0]
+        if isinstance(array, types.Array):
+            first = context.make_array(array)(context, builder, first).data
+        return builder.gep(first, [values[1]])
+
+    return types.CPointer(array.dtype)(array, types.int64), generate
+
+
+pointer = cast(Callable[[Any, int], Pointer], _pointer)
+"""In compiled code, ``pointer(array, offset)`` points into a contiguous array, or past a pointer.
+
+The caller keeps the array alive: Numba frees a local array after its last mention.
+"""
+
+
+@inline
+def sincos(angle: float) -> tuple[float, float]:
+    """Return the sine and cosine to 1e-11, without the branches that keep libm's scalar."""
+    turns = angle * (0.5 / math.pi)
+    half = math.pi * (turns - math.floor(turns + 0.5))
+    s = half * half
+    sine = 1 / 6227020800 + s * (-1 / 1307674368000 + s / 355687428096000)
+    sine = 1 / 120 + s * (-1 / 5040 + s * (1 / 362880 + s * (-1 / 39916800 + s * sine)))
+    sine = half * (1 + s * (-1 / 6 + s * sine))
+    cosine = 1 / 479001600 + s * (-1 / 87178291200 + s / 20922789888000)
+    cosine = 1 / 24 + s * (-1 / 720 + s * (1 / 40320 + s * (-1 / 3628800 + s * cosine)))
+    cosine = 1 + s * (-1 / 2 + s * cosine)
+    return 2 * sine * cosine, (cosine - sine) * (cosine + sine)

@@ -1,0 +1,35 @@
+"""Evenly sampled detector output."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A detector's channels on one even time grid.
+
+    ``strain`` has one row for each of ``channels``: ``("I", "II")``, ``("I",)`` or ``("A", "E")``.
+    Sample ``j`` is at ``start + j * cadence`` seconds. ``tdi_generation`` is set if a file gave it.
+    """
+
+    start: float
+    cadence: float
+    channels: tuple[str, ...]
+    strain: np.ndarray
+    tdi_generation: int | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of samples in each channel."""
+        return int(self.strain.shape[1])
+
+    @property
+    def duration(self) -> float:
+        """The span in seconds, counting one cadence for each sample."""
+        return self.size * self.cadence
+
+    @property
+    def times(self) -> np.ndarray:
+        """The time of each sample in seconds."""
+        return self.start + self.cadence * np.arange(self.size)

@@ -1,0 +1,1 @@
+"""The exact inner product, the fast likelihoods and Fisher matrices."""

@@ -1,0 +1,1 @@
+"""Orbits, responses, noise curves and waveforms: pure functions of numbers."""

@@ -1,0 +1,25 @@
+"""The waveforms and detectors that a job can name."""
+
+from hpcmbh.errors import InputError
+from hpcmbh.physics.waveform import Waveform
+
+CHANNELS = {"lisa-2007": ("I", "II"), "michelson": ("I",), "lisa": ("A", "E")}
+"""Each detector's channels."""
+
+WAVEFORMS: list[Waveform] = []
+
+
+def register(waveform: Waveform) -> None:
+    """Let jobs name this waveform."""
+    if waveform not in WAVEFORMS:
+        WAVEFORMS.append(waveform)
+
+
+def find_waveform(kind: str, name: str, detector: str) -> Waveform:
+    """Return the waveform called ``name`` for this kind of source and detector."""
+    usable = {w.name: w for w in WAVEFORMS if w.kind == kind and detector in w.detectors}
+    if name not in usable:
+        raise InputError(
+            f"the detector {detector} has no {kind} waveform '{name}'; use {' or '.join(usable)}"
+        )
+    return usable[name]

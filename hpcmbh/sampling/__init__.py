@@ -1,0 +1,1 @@
+"""Moves, tempering and reversible jumps. Knows nothing of LISA, MPI or files."""

@@ -1,0 +1,1 @@
+"""Annealing chains, and the polish of what they find."""
