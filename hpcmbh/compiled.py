@@ -11,19 +11,26 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from filelock import FileLock
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
 """A C pointer to float64. It is indexed like an array, but has no length and no reference count."""
+Struct = Any
+"""A NumPy record, which compiled code passes by reference."""
 
 POINTER = types.CPointer(types.float64)
 # Every fast-math licence but "no NaN" and "no infinity": an impossible point scores -inf.
-_OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"}, "error_model": "numpy"}
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
+    "error_model": "numpy",
+}
 _PACKAGE = Path(__file__).parent
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("hpcmbh"))
 
@@ -33,7 +40,9 @@ def _fingerprint(source: Path) -> str:
     """Hash a file with all that it imports from hpcmbh: Numba alone misses edits to a callee."""
     text = source.read_bytes()
     modules = re.findall(rb"^from hpcmbh\.([\w.]+) import", text, flags=re.MULTILINE)
-    paths = [_PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules]
+    paths = [
+        _PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules
+    ]
     imported = "".join(_fingerprint(path) for path in paths if path.is_file())
     return hashlib.sha256(text + imported.encode()).hexdigest()[:16]
 
@@ -64,10 +73,18 @@ def _cache_of(function: Callable[..., Any]) -> Iterator[FileLock | None]:
 def jit(function: Function) -> Function:
     """Compile on the first call and cache to disk. One process compiles while the others wait."""
     with _cache_of(function) as lock:
-        dispatcher = numba.njit(cache=lock is not None, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        dispatcher = numba.njit(
+            cache=lock is not None, no_cfunc_wrapper=True, **_OPTIONS
+        )(function)
     if lock is not None:
         dispatcher.compile = lock(dispatcher.compile)
     return cast(Function, dispatcher)
+
+
+def internal(function: Function) -> Function:
+    """Compile a function that only other compiled code calls. It is cached with its callers."""
+    decorate = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return cast(Function, decorate(function))
 
 
 def inline(function: Function) -> Function:
@@ -99,7 +116,9 @@ def caller(signature: Any) -> Callable[..., Any]:
         def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
             result = context.get_value_type(signature.return_type)
             taken = [context.get_value_type(kind) for kind in signature.args]
-            target = builder.inttoptr(values[0], ir.FunctionType(result, taken).as_pointer())
+            target = builder.inttoptr(
+                values[0], ir.FunctionType(result, taken).as_pointer()
+            )
             arguments = [builder.extract_value(values[1], i) for i in range(len(taken))]
             return builder.call(target, arguments)
 
@@ -124,6 +143,75 @@ pointer = cast(Callable[[Any, int], Pointer], _pointer)
 """In compiled code, ``pointer(array, offset)`` points into a contiguous array, or past a pointer.
 
 The caller keeps the array alive: Numba frees a local array after its last mention.
+"""
+
+
+def _cast(kind: Any) -> Callable[[int], Any]:
+    @intrinsic
+    def reinterpret(_typing: Any, _address: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            return builder.inttoptr(values[0], context.get_value_type(kind))
+
+        return kind(types.int64), generate
+
+    return cast(Callable[[int], Any], reinterpret)
+
+
+def viewer(layout: np.dtype) -> Callable[[int], Struct]:
+    """Make ``view(address)``, with which compiled code sees a NumPy record of this layout."""
+    return _cast(numba.from_dtype(layout))
+
+
+doubles, singles = _cast(POINTER), _cast(types.CPointer(types.float32))
+"""In compiled code, turn the address of an array into a pointer."""
+
+
+def location(array: np.ndarray) -> int:
+    """Return the address of a contiguous array, which the caller must keep alive."""
+    assert array.flags.c_contiguous
+    return int(array.ctypes.data)
+
+
+@intrinsic
+def _sum_outer(_typing: Any, *_arguments: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        left, stride, right, count, out = (
+            builder.extract_value(values[0], i) for i in range(5)
+        )
+        lanes = ir.VectorType(ir.DoubleType(), 8)
+        index = ir.IntType(64)
+        sums = [cgutils.alloca_once_value(builder, lanes(None)) for _ in range(4)]
+
+        def vector(base: Any, row: Any) -> Any:
+            first = builder.gep(base, [builder.mul(row, index(8))])
+            return builder.bitcast(first, lanes.as_pointer())
+
+        with cgutils.for_range(builder, count) as loop:
+            row = builder.load(vector(right, loop.index), align=8)
+            factors = builder.gep(left, [builder.mul(loop.index, stride)])
+            for i, total in enumerate(sums):
+                factor = builder.load(builder.gep(factors, [index(i)]))
+                factor = builder.insert_element(lanes(None), factor, index(0))
+                everywhere = ir.VectorType(ir.IntType(32), 8)(None)
+                factor = builder.shuffle_vector(factor, factor, everywhere)
+                product = builder.fmul(factor, row, flags=["contract"])
+                builder.store(
+                    builder.fadd(builder.load(total), product, flags=["contract"]),
+                    total,
+                )
+        for i, total in enumerate(sums):
+            builder.store(builder.load(total), vector(out, index(i)), align=8)
+        return count
+
+    arguments = (POINTER, types.int64, POINTER, types.int64, POINTER)
+    return types.int64(types.StarArgTuple.from_types(arguments)), generate
+
+
+sum_outer = cast(Callable[[Pointer, int, Pointer, int, Pointer], int], _sum_outer)
+"""In compiled code, ``sum_outer(left, stride, right, count, out)`` is a 4 x 8 matrix product:
+``out[8 i + k]`` = the sum over ``j < count`` of ``left[stride j + i] * right[8 j + k]``.
+
+It is written in vector instructions, since a BLAS call costs more than the whole product.
 """
 
 

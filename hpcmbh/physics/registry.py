@@ -1,12 +1,15 @@
 """The waveforms and detectors that a job can name."""
 
 from hpcmbh.errors import InputError
+from hpcmbh.physics.newtonian import NEWTONIAN
+from hpcmbh.physics.pn2 import PN2
 from hpcmbh.physics.waveform import Waveform
+from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 
 CHANNELS = {"lisa-2007": ("I", "II"), "michelson": ("I",), "lisa": ("A", "E")}
 """Each detector's channels."""
 
-WAVEFORMS: list[Waveform] = []
+WAVEFORMS: list[Waveform] = [PN2, NEWTONIAN, MONOCHROMATIC]
 
 
 def register(waveform: Waveform) -> None:
@@ -17,7 +20,9 @@ def register(waveform: Waveform) -> None:
 
 def find_waveform(kind: str, name: str, detector: str) -> Waveform:
     """Return the waveform called ``name`` for this kind of source and detector."""
-    usable = {w.name: w for w in WAVEFORMS if w.kind == kind and detector in w.detectors}
+    usable = {
+        w.name: w for w in WAVEFORMS if w.kind == kind and detector in w.detectors
+    }
     if name not in usable:
         raise InputError(
             f"the detector {detector} has no {kind} waveform '{name}'; use {' or '.join(usable)}"
