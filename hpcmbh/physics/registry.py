@@ -2,14 +2,16 @@
 
 from hpcmbh.errors import InputError
 from hpcmbh.physics.newtonian import NEWTONIAN
+from hpcmbh.physics.phenomd import PHENOMD
 from hpcmbh.physics.pn2 import PN2
+from hpcmbh.physics.tdi_white_dwarf import DRIFTING
 from hpcmbh.physics.waveform import Waveform
 from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 
 CHANNELS = {"lisa-2007": ("I", "II"), "michelson": ("I",), "lisa": ("A", "E")}
 """Each detector's channels."""
 
-WAVEFORMS: list[Waveform] = [PN2, NEWTONIAN, MONOCHROMATIC]
+WAVEFORMS: list[Waveform] = [PN2, NEWTONIAN, MONOCHROMATIC, PHENOMD, DRIFTING]
 
 
 def register(waveform: Waveform) -> None:

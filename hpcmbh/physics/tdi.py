@@ -107,8 +107,8 @@ def respond(c: Pointer, work: Pointer, count: int) -> None:
         arm_phase = 2 * math.pi * c[ARM] * work[ROW_FREQUENCY + j]
         sine, cosine = sincos(arm_phase)
         work[_ARM_DELAY + j], work[_ARM_DELAY + CHUNK + j] = cosine, -sine
-        # With z the delay of one arm, TDI multiplies by 1 - z^2, and its second generation also
-        # by 1 - z^4. Over the TDI_DELAY in PHASE, that is 2i sin / z, and then 2i sin(2 x).
+        # With z = exp(-i arm_phase), TDI multiplies by 1 - z^2, and its second generation also by
+        # 1 - z^4. Each is divided by the z^2 that PHASE holds, and the first has a link's 1/2.
         real, imaginary = -sine * sine, sine * cosine
         second = 4 * sine * cosine * c[_SECOND_GENERATION]
         factor = complex(real, imaginary) * complex(1 - c[_SECOND_GENERATION], second)

@@ -7,6 +7,7 @@ As in the LISA Data Challenge, ``h_+ = -amplitude (1 + cos^2 inclination) cos Ph
 import math
 
 from hpcmbh.compiled import Pointer, inline
+from hpcmbh.physics.constants import AU_SECONDS, SIDEREAL_YEAR
 from hpcmbh.physics.orbits import centre_delay, centre_delay_rate, orbital_angle
 from hpcmbh.physics.tdi import (
     ROW_AMPLITUDE,
@@ -37,7 +38,9 @@ def prepare(shape: Pointer, settings: Pointer, c: Pointer) -> int:
     """Keep the frequency and its derivative, both at the barycentre at t = 0."""
     prepare_response(shape, settings, c)
     c[_FREQUENCY], c[_DRIFT] = shape[FREQUENCY], shape[FREQUENCY_DERIVATIVE]
-    c[AXIS_END], c[END_BANDWIDTH] = math.inf, 0.0
+    c[AXIS_END] = math.inf
+    # How far the Doppler shift and the turning antenna spread the line.
+    c[END_BANDWIDTH] = (2 * math.pi * shape[FREQUENCY] * AU_SECONDS + 4) / SIDEREAL_YEAR
     return 0
 
 
