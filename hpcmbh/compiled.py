@@ -73,9 +73,9 @@ def _cache_of(function: Callable[..., Any]) -> Iterator[FileLock | None]:
 def jit(function: Function) -> Function:
     """Compile on the first call and cache to disk. One process compiles while the others wait."""
     with _cache_of(function) as lock:
-        dispatcher = numba.njit(
-            cache=lock is not None, no_cfunc_wrapper=True, **_OPTIONS
-        )(function)
+        # Without the GIL, a worker's heartbeat goes on during a long call.
+        options = {"cache": lock is not None, "nogil": True, "no_cfunc_wrapper": True}
+        dispatcher = numba.njit(**options, **_OPTIONS)(function)
     if lock is not None:
         dispatcher.compile = lock(dispatcher.compile)
     return cast(Function, dispatcher)

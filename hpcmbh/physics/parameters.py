@@ -75,6 +75,20 @@ class Source:
         """The complex amplitudes (z_R, z_L)."""
         return np.ascontiguousarray(self.amplitudes).view(complex)
 
+    def analytic(
+        self,
+        settings: np.ndarray,
+        points: np.ndarray,
+        channels: int,
+        origin: float = 0.0,
+    ) -> np.ndarray:
+        """Return z_R B_R + z_L B_L by channel and point, as `Waveform.combine` does."""
+        shapes, amplitudes = np.atleast_2d(self.shape, self.amplitudes)
+        values = self.waveform.combine(
+            shapes, amplitudes, settings, points, channels, origin
+        )
+        return values if self.shape.ndim > 1 else values[0]
+
     def parameters(self, rng: np.random.Generator | None = None) -> dict[str, Any]:
         """Return every named parameter, derived masses included.
 

@@ -11,6 +11,7 @@ the signal is ``Re(z_R B_R + z_L B_L)``. Along the frequency axis, ``z_R B_R + z
 transform, ``cadence * numpy.fft.rfft``, with time counted from zero on the data's own axis.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -18,7 +19,17 @@ from typing import Literal
 import numpy as np
 from numba import types
 
-from hpcmbh.compiled import POINTER, Pointer, address, caller, jit, pointer
+from hpcmbh.compiled import (
+    POINTER,
+    Pointer,
+    address,
+    caller,
+    inline,
+    internal,
+    jit,
+    pointer,
+    sincos,
+)
 
 SHAPE_NAMES = (
     "chirp_mass",
@@ -32,7 +43,9 @@ SHAPE_NAMES = (
     "ecliptic_latitude",
 )
 """Every kernel reads its shape from one vector with these slots, in the units of docs/jobs.md."""
-CHIRP_MASS, ETA, CHI_1, CHI_2, COALESCENCE_TIME, FREQUENCY, FREQUENCY_DERIVATIVE = range(7)
+CHIRP_MASS, ETA, CHI_1, CHI_2, COALESCENCE_TIME, FREQUENCY, FREQUENCY_DERIVATIVE = (
+    range(7)
+)
 LONGITUDE, LATITUDE = 7, 8
 
 # Slots of the settings vector, which describes the observation.
@@ -63,7 +76,11 @@ WORK_SIZE = 27 * CHUNK
 PREPARE = types.int64(POINTER, POINTER, POINTER)
 FOLLOW = types.float64(POINTER, types.float64)
 EVALUATE = types.int64(POINTER, POINTER, types.int64)
-call_prepare, call_follow, call_evaluate = caller(PREPARE), caller(FOLLOW), caller(EVALUATE)
+call_prepare, call_follow, call_evaluate = (
+    caller(PREPARE),
+    caller(FOLLOW),
+    caller(EVALUATE),
+)
 
 
 @dataclass(frozen=True)
@@ -99,31 +116,141 @@ class Waveform:
             address(self.evaluate, EVALUATE),
         )
 
-    def rows(self, shape: np.ndarray, settings: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Return the ten output rows (phase, track, basis) at any number of points."""
-        out = np.empty((10, len(points)))
-        work, coefficients = np.zeros(WORK_SIZE), np.zeros(COEFFICIENT_COUNT)
-        _fill_rows(self.addresses, shape, settings, points, coefficients, work, out)
+    def coefficients(self, shape: np.ndarray, settings: np.ndarray) -> np.ndarray:
+        """Return what ``prepare`` makes of a shape."""
+        coefficients = np.zeros(COEFFICIENT_COUNT)
+        _prepare(self.addresses[0], shape, settings, coefficients)
+        return coefficients
+
+    def rows(
+        self,
+        shape: np.ndarray,
+        settings: np.ndarray,
+        points: np.ndarray,
+        count: int = 10,
+    ) -> np.ndarray:
+        """Return the first output rows (phase, track, basis) at any number of points."""
+        out, work = np.empty((count, len(points))), np.zeros(WORK_SIZE)
+        _fill_rows(
+            self.addresses[2], self.coefficients(shape, settings), points, work, out
+        )
+        return out
+
+    def combine(
+        self,
+        shapes: np.ndarray,
+        amplitudes: np.ndarray,
+        settings: np.ndarray,
+        points: np.ndarray,
+        channels: int,
+        origin: float,
+    ) -> np.ndarray:
+        """Return z_R B_R + z_L B_L, indexed by source, channel and point.
+
+        For a frequency-domain waveform, time is counted from ``origin``.
+        """
+        out = np.empty((len(shapes), channels, len(points)), complex)
+        work = np.zeros(WORK_SIZE + COEFFICIENT_COUNT)
+        shapes, amplitudes = (
+            np.ascontiguousarray(shapes),
+            np.ascontiguousarray(amplitudes),
+        )
+        _combine(
+            self.addresses,
+            shapes,
+            amplitudes,
+            settings,
+            points,
+            origin,
+            work,
+            out.view(float),
+        )
         return out
 
 
 @jit
+def _prepare(
+    prepare: int, shape: np.ndarray, settings: np.ndarray, out: np.ndarray
+) -> None:
+    call_prepare(prepare, pointer(shape, 0), pointer(settings, 0), pointer(out, 0))
+
+
+@internal
+def evaluate_chunk(
+    evaluate: int, coefficients: Pointer, points: Pointer, count: int, work: Pointer
+) -> None:
+    """Fill the output rows at up to CHUNK points."""
+    # A whole number of vectors is quicker than a scalar remainder.
+    padded = (count + 7) // 8 * 8
+    for j in range(padded):
+        work[POINTS + j] = points[min(j, count - 1)]
+    call_evaluate(evaluate, coefficients, work, padded)
+
+
+@inline
+def combined(work: Pointer, at: int, amplitudes: Pointer) -> tuple[float, float]:
+    """Return z_R B_R + z_L B_L, given the offset ``at`` of one channel's Re B_R at one point."""
+    right_real, right_imag = work[at], work[at + CHUNK]
+    left_real, left_imag = work[at + 2 * CHUNK], work[at + 3 * CHUNK]
+    a, b, c, d = amplitudes[0], amplitudes[1], amplitudes[2], amplitudes[3]
+    return (
+        a * right_real - b * right_imag + c * left_real - d * left_imag,
+        a * right_imag + b * right_real + c * left_imag + d * left_real,
+    )
+
+
+@jit
 def _fill_rows(
-    addresses: tuple[int, int, int],
-    shape: np.ndarray,
-    settings: np.ndarray,
-    points: np.ndarray,
+    evaluate: int,
     coefficients: np.ndarray,
+    points: np.ndarray,
     work: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    call_prepare(addresses[0], pointer(shape, 0), pointer(settings, 0), pointer(coefficients, 0))
     for first in range(0, len(points), CHUNK):
         count = min(CHUNK, len(points) - first)
-        for j in range(count):
-            work[POINTS + j] = points[first + j]
-        call_evaluate(addresses[2], pointer(coefficients, 0), pointer(work, 0), count)
-        for row in range(10):
-            source, target = pointer(work, PHASE + row * CHUNK), pointer(out[row], first)
+        chunk = pointer(points, first)
+        evaluate_chunk(
+            evaluate, pointer(coefficients, 0), chunk, count, pointer(work, 0)
+        )
+        for row in range(len(out)):
+            source, target = (
+                pointer(work, PHASE + row * CHUNK),
+                pointer(out[row], first),
+            )
             for j in range(count):
                 target[j] = source[j]
+
+
+@jit
+def _combine(
+    addresses: tuple[int, int, int],
+    shapes: np.ndarray,
+    amplitudes: np.ndarray,
+    settings: np.ndarray,
+    points: np.ndarray,
+    origin: float,
+    buffer: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    work, coefficients = pointer(buffer, 0), pointer(buffer, WORK_SIZE)
+    for source in range(len(shapes)):
+        call_prepare(
+            addresses[0], pointer(shapes[source], 0), pointer(settings, 0), coefficients
+        )
+        own = pointer(amplitudes, 4 * source)
+        for first in range(0, len(points), CHUNK):
+            count = min(CHUNK, len(points) - first)
+            evaluate_chunk(
+                addresses[2], coefficients, pointer(points, first), count, work
+            )
+            for channel in range(out.shape[1]):
+                target = pointer(out[source, channel], 2 * first)
+                for j in range(count):
+                    at = BASIS + 4 * CHUNK * channel + j
+                    target[2 * j], target[2 * j + 1] = combined(work, at, own)
+                for j in range(count if origin else 0):
+                    sine, cosine = sincos(2 * math.pi * origin * work[POINTS + j])
+                    real, imag = target[2 * j], target[2 * j + 1]
+                    target[2 * j] = real * cosine - imag * sine
+                    target[2 * j + 1] = real * sine + imag * cosine

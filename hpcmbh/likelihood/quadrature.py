@@ -1,0 +1,217 @@
+"""The F-statistic's N and M as weighted sums over points (Cornish & Porter, Eqs. 35 and 36).
+
+N is the sum of ``data * B``, and M that of ``weight * B conj(B)``, which is the stationary-phase
+approximation. The points come from tiles, or from a fixed rule.
+"""
+
+import math
+
+import numpy as np
+
+from hpcmbh.compiled import Pointer, Struct, doubles, inline, internal, pointer, singles
+from hpcmbh.likelihood.tiling import begin, next_piece, piece_samples, track_at
+from hpcmbh.physics.waveform import (
+    AXIS_END,
+    BASIS,
+    CHUNK,
+    COEFFICIENT_COUNT,
+    POINTS,
+    TRACK,
+    WORK_SIZE,
+    call_evaluate,
+    combined,
+    evaluate_chunk,
+)
+
+# The work buffer goes on with a row of weights, four of data, and another source's rows.
+_WEIGHT = WORK_SIZE
+_DATA = _WEIGHT + CHUNK
+_OTHER = _DATA + 4 * CHUNK
+BUFFER_SIZE = _OTHER + WORK_SIZE
+
+NEIGHBOUR_SIZE = COEFFICIENT_COUNT + 4
+"""Another source of the same waveform is given as its coefficients, then its amplitudes."""
+
+RULE_ROWS = 6
+"""A fixed rule is a table with the rows: points, weights, and the four of data."""
+
+# A quadratic is N, and then M row by row.
+_RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG = 4, 14, 6, 7
+
+
+@internal
+def _accumulate(work: Pointer, count: int, channels: int, out: Pointer) -> None:
+    n0 = n1 = n2 = n3 = right = left = mixed_real = mixed_imag = 0.0
+    for channel in range(channels):
+        basis = pointer(work, BASIS + 4 * CHUNK * channel)
+        data = pointer(work, _DATA + 2 * CHUNK * channel)
+        for j in range(count):
+            a, b, c, d = (
+                basis[j],
+                basis[CHUNK + j],
+                basis[2 * CHUNK + j],
+                basis[3 * CHUNK + j],
+            )
+            real, imag, weight = data[j], data[CHUNK + j], work[_WEIGHT + j]
+            n0 += real * a - imag * b
+            n1 -= real * b + imag * a
+            n2 += real * c - imag * d
+            n3 -= real * d + imag * c
+            right += weight * (a * a + b * b)
+            left += weight * (c * c + d * d)
+            mixed_real += weight * (a * c + b * d)
+            mixed_imag += weight * (b * c - a * d)
+    out[0] += n0
+    out[1] += n1
+    out[2] += n2
+    out[3] += n3
+    out[_RIGHT] += right
+    out[_LEFT] += left
+    out[_MIXED_REAL] += mixed_real
+    out[_MIXED_IMAG] += mixed_imag
+
+
+@inline
+def _complete(out: Pointer) -> None:
+    """Fill the real 4 x 4 matrix M from the four numbers of its Hermitian 2 x 2 form."""
+    out[9], out[19] = out[_RIGHT], out[_LEFT]
+    out[11] = out[12] = out[17] = out[_MIXED_REAL]
+    out[16] = out[_MIXED_IMAG]
+    out[10] = out[13] = -out[_MIXED_IMAG]
+
+
+@internal
+def sum_rule(
+    space: Struct,
+    coefficients: Pointer,
+    rule: Pointer,
+    size: int,
+    work: Pointer,
+    out: Pointer,
+) -> None:
+    """Add a signal's N and M on a fixed rule to a zeroed quadratic."""
+    for first in range(0, size, CHUNK):
+        count = min(CHUNK, size - first)
+        evaluate_chunk(space.evaluate, coefficients, pointer(rule, first), count, work)
+        for row in range(RULE_ROWS - 1):
+            source, target = (
+                pointer(rule, (row + 1) * size + first),
+                _WEIGHT + row * CHUNK,
+            )
+            for j in range(count):
+                work[target + j] = source[j]
+        _accumulate(work, count, space.channels, out)
+    _complete(out)
+
+
+@inline
+def _smoothstep(x: float) -> float:
+    x = min(max(x, 0.0), 1.0)
+    return x * x * (3 - 2 * x)
+
+
+@internal
+def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
+    """Fill the rows of weights and data, faded, for some samples of the present piece."""
+    level, origin, track_origin = tiling.level, tiling.axis_origin, tiling.track_origin
+    low, high = tiling.low + origin, tiling.high + origin
+    rise, fall = 1 / max(tiling.low_fade, 1e-30), 1 / max(tiling.high_fade, 1e-30)
+    # Shared fades sum to one, but the fade at a frequency cut is part of the template.
+    squared = 1.0 if tiling.is_first else 0.0
+    table, rate, last = (
+        doubles(tiling.table),
+        tiling.table_rate,
+        tiling.table_size - 1.001,
+    )
+    for j in range(count):
+        place = min(max((work[TRACK + j] - track_origin) * rate, 0.0), last)
+        cell = np.uint32(place)
+        work[_WEIGHT + j] = table[cell] + (place - cell) * (
+            table[cell + 1] - table[cell]
+        )
+    offset = first - tiling.first_sample[level]
+    power = pointer(doubles(tiling.power[level]), offset)
+    for j in range(count):
+        point = work[POINTS + j]
+        late = _smoothstep((high - point) * fall + (fall > 1e29) * (high >= point))
+        fade = late * _smoothstep((point - low) * rise + (rise > 1e29))
+        work[_OTHER + j] = fade
+        work[_WEIGHT + j] *= power[j] * fade * (1 + squared * (late - 1))
+    stride = tiling.last_sample[level] - tiling.first_sample[level] + 9
+    offset += 4 * stride * (tiling.tile - tiling.first_tile[level])
+    for row in range(4):
+        data, target = (
+            pointer(singles(tiling.data[level]), offset + row * stride),
+            row * CHUNK,
+        )
+        for j in range(count):
+            work[_DATA + target + j] = work[_OTHER + j] * data[j]
+
+
+@internal
+def _meets(tiling: Struct, follow: int, neighbour: Pointer) -> bool:
+    """Return whether another source's track passes through the present piece's tile."""
+    if neighbour[AXIS_END] < tiling.low + tiling.axis_origin:
+        return False
+    rate = tiling.rate[tiling.level]
+    centre = tiling.tile * rate / 4
+    return bool(
+        tiling.level == 0
+        or (
+            track_at(tiling, follow, neighbour, tiling.low) < centre + 0.75 * rate
+            and track_at(tiling, follow, neighbour, tiling.high) > centre - 0.75 * rate
+        )
+    )
+
+
+@internal
+def _subtract(
+    space: Struct, tiling: Struct, neighbour: Pointer, count: int, work: Pointer
+) -> None:
+    """Take another source out of the loaded data, wherever the two tracks are close."""
+    other, amplitudes = pointer(work, _OTHER), pointer(neighbour, COEFFICIENT_COUNT)
+    evaluate_chunk(space.evaluate, neighbour, pointer(work, POINTS), count, other)
+    # Tracks a whole rate apart would alias onto each other.
+    closeness = 2.5 / tiling.rate[tiling.level] if tiling.level else 0.0
+    for j in range(count):
+        apart = abs(other[TRACK + j] - work[TRACK + j])
+        weight = work[_WEIGHT + j] * _smoothstep(2 - closeness * apart)
+        for channel in range(2):
+            real, imag = combined(other, BASIS + 4 * CHUNK * channel + j, amplitudes)
+            work[_DATA + 2 * CHUNK * channel + j] -= weight * real
+            work[_DATA + (2 * channel + 1) * CHUNK + j] += weight * imag
+
+
+@internal
+def sum_tiles(
+    space: Struct,
+    coefficients: Pointer,
+    tiling: Struct,
+    neighbours: Pointer,
+    neighbour_count: int,
+    work: Pointer,
+    out: Pointer,
+) -> None:
+    """Add a signal's N and M to a zeroed quadratic, with some neighbours taken out of the data."""
+    begin(tiling, space.follow, coefficients)
+    earlier = math.inf
+    while next_piece(tiling, space.follow, coefficients):
+        before = out[_RIGHT] + out[_LEFT]
+        start, last = piece_samples(tiling)
+        spacing, origin = 1 / tiling.rate[tiling.level], tiling.axis_origin
+        for first in range(start, last + 1, CHUNK):
+            count = min(CHUNK, (last + 8 - first) // 8 * 8)
+            for j in range(count):
+                work[POINTS + j] = origin + spacing * (first + j)
+            call_evaluate(space.evaluate, coefficients, work, count)
+            _load(tiling, first, count, work)
+            for other in range(neighbour_count):
+                neighbour = pointer(neighbours, other * NEIGHBOUR_SIZE)
+                if _meets(tiling, space.follow, neighbour):
+                    _subtract(space, tiling, neighbour, count, work)
+            _accumulate(work, count, space.channels, out)
+        added = out[_RIGHT] + out[_LEFT] - before
+        if max(added, earlier) < tiling.negligible * before:
+            break
+        earlier = added
+    _complete(out)

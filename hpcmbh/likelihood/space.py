@@ -1,0 +1,287 @@
+"""A kind of source's prior, in the coordinates that chains move in.
+
+A *position* has one coordinate for each of the waveform's shape parameters, chosen to straighten
+the posterior's ridges: ln(chirp mass), eta and the spins; the time and the frequency as LISA
+receives them; and the longitude and sin(latitude) in LISA's own frame at that time. Moving to
+LISA's time and frequency changes volumes by at most 1e-4, which is neglected.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer, sincos
+from hpcmbh.likelihood.grid import Grid
+from hpcmbh.physics.constants import AU_SECONDS, YEAR
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import (
+    CHIRP_MASS,
+    COALESCENCE_TIME,
+    ETA,
+    FREQUENCY,
+    INITIAL_POSITION,
+    LATITUDE,
+    LONGITUDE,
+    SHAPE_NAMES,
+    Waveform,
+)
+
+SPACE = np.dtype(
+    [
+        *(
+            (name, "i8")
+            for name in ("dimension", "channels", "total_mass", "has_eta", "merges")
+        ),
+        *((name, "i8") for name in ("prepare", "follow", "evaluate")),
+        *((name, "f8") for name in ("start", "end", "log_volume")),
+        ("slots", "i8", len(SHAPE_NAMES)),
+        *((name, "f8", len(SHAPE_NAMES)) for name in ("low", "high", "shape")),
+        ("settings", "f8", 8),
+    ]
+)
+"""``low`` and ``high`` bound, slot by slot, the variables in which the prior is uniform."""
+
+_TILT = math.sqrt(3) / 2
+_TAU = 2 * math.pi
+_WHOLE_SKY = {
+    "ecliptic_longitude": (0, _TAU),
+    "ecliptic_latitude": (-math.pi / 2, math.pi / 2),
+}
+
+
+class Space:
+    """The prior of one waveform on one grid. ``prior`` holds a job's ranges, by name."""
+
+    def __init__(
+        self, waveform: Waveform, prior: Mapping[str, tuple[float, float]], grid: Grid
+    ) -> None:
+        self.waveform, self.grid = waveform, grid
+        self.slots = sorted(SHAPE_NAMES.index(name) for name in waveform.shape_names)
+        self.dimension = len(self.slots)
+        low, high = prior[waveform.scale_name]
+        self.scale = (
+            (low, high) if waveform.scale_name == "amplitude" else (1 / high, 1 / low)
+        )
+        named = {**_WHOLE_SKY, **prior}
+        named["symmetric_mass_ratio"] = prior.get("mass_ratio", (0, 1))
+        if "total_mass" in prior:
+            named["chirp_mass"] = tuple(np.log(prior["total_mass"]))
+        named["ecliptic_latitude"] = tuple(np.sin(named["ecliptic_latitude"]))
+        ranges = np.array([named[SHAPE_NAMES[slot]] for slot in self.slots], float)
+
+        self.record = np.zeros(1, SPACE)
+        record = self.record[0]
+        record["dimension"], record["channels"] = self.dimension, grid.channels
+        record["total_mass"] = "total_mass" in prior
+        record["has_eta"], record["merges"] = (
+            ETA in self.slots,
+            COALESCENCE_TIME in self.slots,
+        )
+        record["prepare"], record["follow"], record["evaluate"] = waveform.addresses
+        record["start"], record["end"] = grid.start, grid.end
+        record["slots"][: self.dimension] = self.slots
+        record["low"][self.slots], record["high"][self.slots] = ranges.T
+        record["log_volume"] = np.log(np.diff(ranges)).sum()
+        record["settings"][: len(grid.settings)] = grid.settings
+
+        self.periods = np.zeros(self.dimension)
+        self.periods[-2] = _TAU
+        self.widths = np.ptp(self.draw(np.random.default_rng(0), 200), axis=0)
+
+    def index(self, slot: int) -> int:
+        """Return which coordinate stands for a slot of the shape."""
+        return self.slots.index(slot)
+
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        """Map rows of uniform numbers to positions drawn from the prior."""
+        positions = np.array(unit, float)
+        _from_unit_rows(self.record, positions)
+        return positions
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draw positions from the prior."""
+        return self.from_unit(rng.random((count, self.dimension)))
+
+    def draw_source(self, rng: np.random.Generator) -> Source:
+        """Draw a whole source from the prior."""
+        source = self.source(self.draw(rng, 1)[0], np.ones(4))
+        low, high = self.scale
+        span = (
+            (low, high)
+            if self.waveform.scale_name == "amplitude"
+            else (1 / high, 1 / low)
+        )
+        drawn = {
+            self.waveform.scale_name: rng.uniform(*span),
+            "inclination": np.arccos(rng.uniform(-1, 1)),
+            "psi": rng.uniform(0, np.pi),
+            "phase": rng.uniform(0, _TAU),
+        }
+        return Source.from_parameters(self.waveform, source.parameters() | drawn)
+
+    def inspect(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the shape and the ln prior density of each row of positions."""
+        shapes, log_priors = (
+            np.empty((len(positions), len(SHAPE_NAMES))),
+            np.empty(len(positions)),
+        )
+        _decode_rows(self.record, np.ascontiguousarray(positions), shapes, log_priors)
+        return shapes, log_priors
+
+    def source(self, position: np.ndarray, amplitudes: np.ndarray) -> Source:
+        """Return the source at a position, or many at rows of positions."""
+        shapes = self.inspect(np.atleast_2d(position)[:, : self.dimension])[0]
+        return Source(
+            self.waveform, shapes if position.ndim > 1 else shapes[0], amplitudes
+        )
+
+    def position(self, shape: np.ndarray) -> np.ndarray:
+        """Return the position of a shape."""
+        position = np.zeros(self.dimension)
+        self.record["shape"][0] = shape
+        _encode_row(self.record, position)
+        return position
+
+    @property
+    def sky_modes(self) -> np.ndarray:
+        """The seven other skies that a short signal cannot tell apart, as (sign, shift) pairs.
+
+        They are quarter turns about LISA's axis, with or without a reflection in its plane. Counting
+        the source's own as 0, mode 4 s + j has j quarter turns and s reflections.
+        """
+        modes = np.zeros((8, 2, self.dimension))
+        modes[:, 0] = 1
+        modes[4:, 0, -1] = -1
+        modes[:, 1, -2] = np.arange(8) % 4 * np.pi / 2
+        return modes[1:]
+
+
+@inline
+def _orbit_angle(space: Struct, time: float) -> float:
+    """Return LISA's ecliptic longitude at the time when it hears most of a source."""
+    heard = (
+        min(max(time, space.start), space.end)
+        if space.merges
+        else (space.start + space.end) / 2
+    )
+    return float(_TAU / YEAR * heard + space.settings[INITIAL_POSITION])
+
+
+@inline
+def _doppler(space: Struct, along: float) -> float:
+    """Return the mean Doppler factor over the data, given the direction's part along the orbit."""
+    span = space.end - space.start
+    return float(1 + 2 * AU_SECONDS * along * sincos(math.pi / YEAR * span)[0] / span)
+
+
+@internal
+def decode(space: Struct, position: Pointer) -> None:
+    """Set ``space.shape`` from a position."""
+    shape = space.shape
+    for i in range(space.dimension):
+        shape[space.slots[i]] = position[i]
+    angle = _orbit_angle(space, shape[COALESCENCE_TIME])
+    up = min(max(shape[LATITUDE], -1.0), 1.0)
+    sine, cosine = sincos(shape[LONGITUDE] - angle)
+    flat = math.sqrt(1 - up * up)
+    along, outward = flat * sine, 0.5 * flat * cosine - _TILT * up
+    shape[LATITUDE] = math.asin(min(max(_TILT * flat * cosine + 0.5 * up, -1.0), 1.0))
+    longitude = angle + math.atan2(along, outward)
+    shape[LONGITUDE] = longitude - _TAU * math.floor(longitude / _TAU)
+    if space.merges:
+        shape[CHIRP_MASS] = math.exp(position[0])
+        shape[COALESCENCE_TIME] += AU_SECONDS * outward
+    else:
+        shape[FREQUENCY] = position[0] / _doppler(space, along)
+
+
+@internal
+def _encode(space: Struct, position: Pointer) -> None:
+    """Set a position from ``space.shape``."""
+    shape = space.shape
+    north, flat = sincos(shape[LATITUDE])
+    arrival = shape[COALESCENCE_TIME]
+    for _ in range(4):
+        angle = _orbit_angle(space, arrival)
+        along, outward = sincos(shape[LONGITUDE] - angle)
+        along, outward = flat * along, flat * outward
+        arrival = shape[COALESCENCE_TIME] - AU_SECONDS * outward
+    for i in range(space.dimension):
+        position[i] = (
+            arrival if space.slots[i] == COALESCENCE_TIME else shape[space.slots[i]]
+        )
+    if space.merges:
+        position[0] = math.log(shape[CHIRP_MASS])
+    else:
+        position[0] = shape[FREQUENCY] * _doppler(space, along)
+    longitude = angle + math.atan2(along, 0.5 * outward + _TILT * north)
+    position[space.dimension - 2] = longitude - _TAU * math.floor(longitude / _TAU)
+    position[space.dimension - 1] = 0.5 * north - _TILT * outward
+
+
+@internal
+def from_unit(space: Struct, position: Pointer) -> None:
+    """Turn uniform numbers into a position drawn from the prior, in place."""
+    shape = space.shape
+    for i in range(space.dimension):
+        slot = space.slots[i]
+        shape[slot] = (
+            space.low[slot] + (space.high[slot] - space.low[slot]) * position[i]
+        )
+    shape[ETA] = shape[ETA] / (1 + shape[ETA]) ** 2 if space.has_eta else 0.25
+    if space.total_mass:
+        shape[CHIRP_MASS] = math.exp(shape[CHIRP_MASS]) * shape[ETA] ** 0.6
+    shape[LATITUDE] = math.asin(shape[LATITUDE])
+    _encode(space, position)
+
+
+@internal
+def log_prior(space: Struct, position: Pointer) -> float:
+    """Return ln of the prior's density at a position, which is decoded on the way."""
+    decode(space, position)
+    shape, density = space.shape, 1.0
+    eta = shape[ETA] if space.has_eta else 0.25
+    if (
+        not (0 < eta < 0.25 or not space.has_eta)
+        or abs(position[space.dimension - 1]) > 1
+    ):
+        return -math.inf
+    for i in range(space.dimension):
+        slot = space.slots[i]
+        value = shape[slot]
+        if slot == CHIRP_MASS and space.total_mass:
+            value = position[0] - 0.6 * math.log(eta)
+        elif slot == CHIRP_MASS:
+            density *= value
+        elif slot == ETA:
+            value = 4 * eta / (1 + math.sqrt(1 - 4 * eta)) ** 2
+            density *= (1 + value) ** 3 / (1 - value)
+        elif slot == LATITUDE:
+            value = sincos(value)[0] * (1 - 1e-10)
+        elif slot == LONGITUDE:
+            value -= _TAU * math.floor((value - space.low[slot]) / _TAU)
+        if not space.low[slot] <= value <= space.high[slot]:
+            return -math.inf
+    return float(math.log(density) - space.log_volume)
+
+
+@jit
+def _decode_rows(
+    space: np.ndarray, positions: np.ndarray, shapes: np.ndarray, log_priors: np.ndarray
+) -> None:
+    for row in range(len(positions)):
+        log_priors[row] = log_prior(space[0], pointer(positions[row], 0))
+        for slot in range(shapes.shape[1]):
+            shapes[row, slot] = space[0].shape[slot]
+
+
+@jit
+def _from_unit_rows(space: np.ndarray, positions: np.ndarray) -> None:
+    for row in range(len(positions)):
+        from_unit(space[0], pointer(positions[row], 0))
+
+
+@jit
+def _encode_row(space: np.ndarray, position: np.ndarray) -> None:
+    _encode(space[0], pointer(position, 0))

@@ -1,0 +1,100 @@
+"""A few hundred points on which two similar signals can be compared, and the Fisher matrix.
+
+Two signals near each other share their carrier, which cancels in their product. So a coarse sum
+with stationary-phase weights gives their inner product, to a percent or so of their *difference*.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.space import Space
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import AXIS_END, SHAPE_NAMES
+
+# Central-difference steps in each coordinate: small against the phase, large against its rounding.
+_STEPS = dict(
+    zip(
+        SHAPE_NAMES,
+        (1e-7, 1e-7, 1e-5, 1e-5, 1e-2, 1e-12, 1e-20, 1e-5, 1e-6),
+        strict=True,
+    )
+)
+
+
+class Rule(NamedTuple):
+    """Points along a waveform's axis, and weights: (a|b) = Re sum(weights a conj(b))."""
+
+    points: np.ndarray
+    weights: np.ndarray
+
+
+def sparse_rule(
+    product: InnerProduct, source: Source, count: int, margin: int = 0
+) -> Rule:
+    """Return about ``count`` points that suit a source, crowded where it changes fastest.
+
+    In time, its last samples and ``margin`` more on either side of its end are all included.
+    """
+    grid, waveform = product.grid, source.waveform
+    end = waveform.coefficients(source.shape, grid.settings)[AXIS_END]
+    if waveform.axis == "frequency":
+        low, high = grid.band[0], max(min(end, grid.band[1]), 1.01 * grid.band[0])
+        points = low * (high / low) ** ((np.arange(count) + 0.5) / count)
+        times = waveform.rows(source.shape, grid.settings, points)[1]
+        spans = 4 * points * np.log(high / low) / count
+        return Rule(
+            points, spans * product.inverse_psd(points) * grid.window_at(times) ** 2
+        )
+    last = int(np.clip((end - grid.start) / grid.cadence + margin, 1, grid.size - 1))
+    steps = np.arange(count) / (count - 1)
+    back = last * steps if np.isinf(end) else (last + 1) ** steps**0.6 - 1
+    samples = last - np.union1d(np.round(back), np.arange(min(2 * margin, last)))[::-1]
+    points = grid.start + grid.cadence * samples
+    spans = np.diff(
+        np.concatenate([[-0.5], (samples[1:] + samples[:-1]) / 2, [last + 0.5]])
+    )
+    frequencies = waveform.rows(source.shape, grid.settings, points)[1]
+    inverse_psd = product.inverse_psd(np.minimum(frequencies, 0.499 / grid.cadence))
+    return Rule(
+        points,
+        grid.cadence * spans * inverse_psd * grid.window[samples.astype(int)] ** 2,
+    )
+
+
+def stencil(space: Space, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of a central difference (forward, backward, centre), and its steps."""
+    steps = np.array([_STEPS[SHAPE_NAMES[slot]] for slot in space.slots])
+    centre = position[: space.dimension].copy()
+    centre[-1] = np.clip(centre[-1], -1 + 2 * steps[-1], 1 - 2 * steps[-1])
+    if "symmetric_mass_ratio" in space.waveform.shape_names:
+        centre[1] = min(centre[1], 0.25 - 2 * steps[1])
+    return np.vstack([centre + np.diag(steps), centre - np.diag(steps), centre]), steps
+
+
+def curvature(
+    product: InnerProduct, space: Space, position: np.ndarray, amplitudes: np.ndarray
+) -> np.ndarray:
+    """Return the Fisher matrix of a position, with the four amplitudes projected out."""
+    dimension, grid = space.dimension, product.grid
+    positions, steps = stencil(space, position)
+    positions = np.vstack([positions, positions[-1]])
+    both = np.vstack(
+        [np.tile(amplitudes, (2 * dimension, 1)), [[1, 0, 0, 0], [0, 0, 1, 0]]]
+    )
+    sources = space.source(positions, both)
+    rule = sparse_rule(
+        product, Source(space.waveform, sources.shape[-1], amplitudes), 96
+    )
+    values = sources.analytic(grid.settings, rule.points, grid.channels) * np.sqrt(
+        rule.weights
+    )
+    values = values.reshape(len(values), -1)
+    slopes = (values[:dimension] - values[dimension:-2]) / (2 * steps[:, None])
+    for _ in range(2):  # Gram-Schmidt against B_R, and then B_L
+        basis, values = values[-1], values[:-1]
+        basis = basis / max(np.linalg.norm(basis), 1e-300)
+        slopes -= np.outer(slopes @ basis.conj(), basis)
+        values[-1] -= np.vdot(basis, values[-1]) * basis
+    return np.asarray((slopes @ slopes.conj().T).real)

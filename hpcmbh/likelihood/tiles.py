@@ -1,0 +1,245 @@
+"""Filter a residual by the noise once, and cut it into the tiles that a prior's signals cross."""
+
+import functools
+
+import numpy as np
+import pyfftw
+
+from hpcmbh.compiled import jit, location, pointer
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.fourier import padded_irfft, padded_rfft
+from hpcmbh.likelihood.grid import sine_ramp
+from hpcmbh.likelihood.space import Space
+from hpcmbh.likelihood.tiling import (
+    MARGIN,
+    PASSBAND,
+    TILING,
+    begin,
+    next_piece,
+    piece_samples,
+)
+from hpcmbh.physics.waveform import COEFFICIENT_COUNT, call_prepare
+
+_SURVEY_DRAWS = 600
+_TABLE_SIZE = 16384
+_BATCH = 1 << 18
+_FAR = 1 << 40
+# The filters leak a little data past the window, so a template must have a little power there too.
+_LEAST_WINDOW_POWER = 3e-4
+
+
+@jit
+def _survey(
+    tilings: np.ndarray,
+    spaces: np.ndarray,
+    shapes: np.ndarray,
+    buffer: np.ndarray,
+    reach: np.ndarray,
+) -> None:
+    """Widen each level's ``reach`` (two tiles, two samples) to hold these shapes' pieces."""
+    tiling, space, coefficients = tilings[0], spaces[0], pointer(buffer, 0)
+    for shape in shapes:
+        call_prepare(
+            space.prepare, pointer(shape, 0), pointer(space.settings, 0), coefficients
+        )
+        begin(tiling, space.follow, coefficients)
+        while next_piece(tiling, space.follow, coefficients):
+            own, (first, last) = reach[tiling.level], piece_samples(tiling)
+            own[0], own[1] = min(own[0], tiling.tile), max(own[1], tiling.tile)
+            own[2], own[3] = min(own[2], first), max(own[3], last)
+
+
+def _cell_sums(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Sum ``values`` between fractional indices, taking each to fill the unit around its own."""
+    totals = np.concatenate([[0], np.cumsum(values)])
+    return np.diff(np.interp(edges + 0.5, np.arange(len(totals)), totals))
+
+
+class Tiles:
+    """The data as one space's signals see them. ``residual`` is a spectrum on the product's grid.
+
+    ``filtered`` is the transform, padded to ``period`` samples, of the series g with
+    (d|h) = sum(g h). Both windows are in g, so templates need none and have no edges.
+    """
+
+    def __init__(
+        self, product: InnerProduct, space: Space, residual: np.ndarray
+    ) -> None:
+        self.product, self.space = product, space
+        grid = product.grid
+        self._along_time = space.waveform.axis == "time"
+        # The narrowest level keeps 80 to 160 samples, a multiple of four, with room for margins.
+        halvings = max(int(np.log2(1.45 * grid.size / 80)), 0)
+        self.period = (
+            16 * int(np.ceil(1.45 * grid.size / 16 / 2**halvings)) * 2**halvings
+        )
+        series = np.array(
+            [
+                padded_irfft(row, grid.bins.start, grid.length)[: grid.size]
+                for row in residual * (2 / product.psd(grid.frequencies))
+            ]
+        )
+        series *= grid.window
+        self.filtered = np.array(
+            [padded_rfft(row, self.period).astype("c8") for row in series]
+        )
+        self.record = self._layout(halvings + 1)
+        self._arrays: list[np.ndarray] = []
+        self._find_reach()
+        for level in range(halvings + 1):
+            self._fill(level, self.filtered if self._along_time else series)
+        self._fill_table()
+
+    @functools.cached_property
+    def frequencies(self) -> np.ndarray:
+        """The frequency of each bin of ``filtered``."""
+        return np.fft.rfftfreq(self.period, self.product.grid.cadence)
+
+    @functools.cached_property
+    def cumulative_weight(self) -> np.ndarray:
+        """The sum of 1 / S over the bins of ``filtered`` below each one."""
+        return np.concatenate(
+            [[0], np.cumsum(self.product.inverse_psd(self.frequencies))]
+        )
+
+    @functools.cached_property
+    def window_power(self) -> np.ndarray:
+        """The squared window at evenly spaced times across the data."""
+        grid = self.product.grid
+        window = grid.window_at(np.linspace(grid.start, grid.end, _TABLE_SIZE))
+        return np.asarray(np.maximum(window**2, _LEAST_WINDOW_POWER))
+
+    def _layout(self, levels: int) -> np.ndarray:
+        grid, records = self.product.grid, np.zeros(1, TILING)
+        record = records[0]
+        record["levels"], record["along_time"] = levels, self._along_time
+        record["cut"], record["track_low"] = (
+            np.inf,
+            -np.inf if self._along_time else 0.0,
+        )
+        if self._along_time:
+            record["rate"][:levels] = 0.5 ** np.arange(levels) / grid.cadence
+            record["axis_origin"], record["axis_high"] = (
+                grid.start,
+                grid.end - grid.start,
+            )
+        else:
+            record["rate"][:levels] = (
+                0.5 ** np.arange(levels) * self.period * grid.cadence
+            )
+            record["track_origin"] = grid.start
+            record["axis_low"], record["axis_high"] = grid.band
+        return records
+
+    def _find_reach(self) -> None:
+        """Find which tiles the prior uses. A signal that wants another falls back to a wider one."""
+        record, space = self.record[0], self.space
+        record["first_tile"], record["last_tile"], record["last_sample"] = (
+            -_FAR,
+            _FAR,
+            _FAR,
+        )
+        unit = np.random.default_rng(0).uniform(
+            -0.2, 1.2, (_SURVEY_DRAWS, space.dimension)
+        )
+        shapes = space.inspect(space.from_unit(np.clip(unit, 1e-9, 1 - 1e-9)))[0]
+        reach = np.tile([_FAR, -_FAR], (len(record["rate"]), 2))
+        _survey(self.record, space.record, shapes, np.zeros(COEFFICIENT_COUNT), reach)
+        used = np.flatnonzero(reach[:, 0] <= reach[:, 1])
+        for level in range(used[-1] - 1, used[0], -1) if len(used) else ():
+            if (
+                self._along_time
+            ):  # a chirp cannot skip a level on its way to the narrower ones
+                reach[level, 0] = min(reach[level, 0], reach[level + 1, 0] // 2)
+                reach[level, 1] = max(reach[level, 1], reach[level + 1, 1] // 2)
+        record["first_tile"], record["last_tile"] = reach[:, 0] - 1, reach[:, 1] + 1
+        record["first_tile"][0] = record["last_tile"][0] = 0
+        record["first_sample"] = (
+            np.ceil(record["axis_low"] * record["rate"]) - MARGIN - 1
+        )
+        record["last_sample"] = record["axis_high"] * record["rate"] + MARGIN + 1
+        if not self._along_time:
+            # Long windows hold only low frequencies, which spares most of their memory.
+            needed = reach[:, 3].clip(0) * 1.5 + 200
+            record["last_sample"][1:] = np.minimum(record["last_sample"], needed)[1:]
+
+    def _fill(self, level: int, values: np.ndarray) -> None:
+        """Make one level's tiles from the filtered data, given along the track's variable."""
+        record, grid = self.record[0], self.product.grid
+        tiles = np.arange(record["first_tile"][level], record["last_tile"][level] + 1)
+        if not len(tiles):
+            return
+        size, rate = self.period >> level, record["rate"][level]
+        # Eight spare samples let a sum run in whole vectors.
+        samples = np.arange(
+            record["first_sample"][level], record["last_sample"][level] + 9
+        )
+        offsets = np.fft.fftfreq(size, 1 / size).astype(int)
+        shape = (
+            sine_ramp((0.5 - abs(offsets) / size) / (0.5 - PASSBAND)) if level else 1.0
+        )
+        if self._along_time:
+            factor = np.full(len(samples), 1 / size)
+            cells = np.append(samples - 0.5, samples[-1] + 0.5) * 2**level
+            power = grid.cadence * _cell_sums(grid.window**2, cells)
+            power = np.maximum(power, _LEAST_WINDOW_POWER / rate)
+        else:
+            factor = 2 / rate * np.exp(2j * np.pi * grid.start * samples / rate)
+            cells = (
+                np.append(samples - 0.5, samples[-1] + 0.5)
+                / rate
+                * grid.length
+                * grid.cadence
+            )
+            power = _cell_sums(self.product.weights, cells - grid.bins.start)
+        # Shifting a tile's centre to index zero turns each sample by a multiple of a quarter turn.
+        quarter = np.array([1, -1j, -1, 1j] if self._along_time else [1, 1j, -1, -1j])
+        turns = (factor * quarter[np.outer(np.arange(4), samples) % 4]).astype("c8")
+        data = np.zeros((len(tiles), 4, len(samples)), np.float32)
+        batch = min(max(_BATCH // size, 1), len(tiles))
+        transform = pyfftw.builders.fft(
+            np.zeros((batch, size), "c8"), planner_effort="FFTW_ESTIMATE"
+        )
+        for first in range(0, len(tiles), batch):
+            own = tiles[first : first + batch]
+            indices = own[:, None] * (size // 4) + offsets
+            for channel, row in enumerate(values):
+                transform.input_array[: len(own)] = (
+                    self._gather(row, indices, level) * shape
+                )
+                result = transform()[: len(own)].take(samples, axis=1, mode="wrap")
+                result = (result if self._along_time else result.conj()) * turns[
+                    own % 4
+                ]
+                data[first : first + batch, 2 * channel] = result.real
+                data[first : first + batch, 2 * channel + 1] = result.imag
+        self._arrays += [data, power]
+        record["data"][level], record["power"][level] = location(data), location(power)
+
+    def _gather(self, row: np.ndarray, indices: np.ndarray, level: int) -> np.ndarray:
+        if not self._along_time:
+            indices = indices if level else indices % self.period
+            return np.where(
+                (indices >= 0) & (indices < len(row)), row.take(indices, mode="clip"), 0
+            )
+        # The conjugate spectrum, which repeats and has mirrored negative frequencies.
+        indices = (indices + self.period // 2) % self.period - self.period // 2
+        values = row[abs(indices)]
+        values.imag *= np.where(indices > 0, np.float32(-1), np.float32(1))
+        return np.asarray(values)
+
+    def _fill_table(self) -> None:
+        """Tabulate the factor in a signal's power that depends on its track."""
+        record, grid = self.record[0], self.product.grid
+        span = 0.4999 / grid.cadence if self._along_time else grid.end - grid.start
+        frequencies = np.linspace(0, span, _TABLE_SIZE)
+        table = (
+            self.product.inverse_psd(frequencies)
+            if self._along_time
+            else self.window_power
+        )
+        if self._along_time:
+            table[table == 0] = table[np.argmax(table > 0)]
+        self._arrays.append(table)
+        record["table"], record["table_size"] = location(table), _TABLE_SIZE
+        record["table_rate"] = (_TABLE_SIZE - 1) / span

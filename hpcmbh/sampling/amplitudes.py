@@ -1,0 +1,282 @@
+"""The amplitude-space move: integrate a source's four amplitudes out, and draw them afresh.
+
+The amplitudes are two complex numbers, z (1 + c)^2 / 4 and z e^(i delta) (1 - c)^2 / 4, where c is
+the cosine of the inclination. Their likelihood is Gaussian, but their prior is singular when the
+source is face-on, and the Gaussian is degenerate when only one polarisation is measured. So the
+integral is estimated from one draw of each of four proposals, weighted by the balance heuristic:
+
+0. the Gaussian;
+1. an orientation (c, delta) near face-on, and then z from its two-dimensional Gaussian;
+2. any orientation, and then z likewise;
+3. the prior if the source is faint, or else the Gaussian again.
+
+The estimate is unbiased, so a chain that accepts on it is exact (pseudo-marginal sampling).
+Densities here are per d^2z dc d(delta).
+"""
+
+import math
+
+import numpy as np
+
+from hpcmbh.compiled import Pointer, Struct, inline, internal, sincos
+from hpcmbh.sampling.target import LINEAR, OFFSET, SQUARE, Amplitudes
+
+_UNIFORM_SCALE = Amplitudes.UNIFORM_SCALE.value
+_MAXIMISE_TWO = Amplitudes.MAXIMISE_TWO.value
+_MAXIMISE_ALL = Amplitudes.MAXIMISE_ALL.value
+_FAINT = 30.0
+_TAU = 2 * math.pi
+
+SCRATCH = np.dtype(
+    [
+        *((name, "f8", 4) for name in ("linear", "peak", "trial", "shares")),
+        *((name, "f8", 16) for name in ("square", "factor")),
+        *((name, "f8") for name in ("height", "root_determinant", "cap", "side")),
+        *((name, "f8") for name in ("low", "high")),
+        ("form", "i8"),
+        ("faint", "i8"),
+    ]
+)
+
+
+@inline
+def power(quadratic: Pointer, a: Pointer) -> float:
+    """Return a.M.a."""
+    total = 0.0
+    for i in range(4):
+        for j in range(4):
+            total += a[i] * quadratic[SQUARE + 4 * i + j] * a[j]
+    return total
+
+
+@inline
+def log_likelihood(quadratic: Pointer, a: Pointer) -> float:
+    """Return the quadratic's value at these amplitudes."""
+    total = quadratic[OFFSET] - 0.5 * power(quadratic, a)
+    for i in range(4):
+        total += a[i] * quadratic[LINEAR + i]
+    return float(total)
+
+
+@inline
+def _solve_upper(factor: Pointer, x: Pointer) -> None:
+    for i in range(3, -1, -1):
+        for k in range(i + 1, 4):
+            x[i] -= factor[4 * k + i] * x[k]
+        x[i] /= factor[5 * i]
+
+
+@internal
+def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
+    """Find the tempered Gaussian's Cholesky factor, peak and height (the F-statistic)."""
+    ridge = 1e-13 * beta * (quadratic[SQUARE] + quadratic[SQUARE + 10])
+    s.root_determinant, s.height = 1.0, 0.0
+    for i in range(4):
+        s.linear[i] = beta * quadratic[LINEAR + i]
+        for j in range(4):
+            s.square[4 * i + j] = beta * quadratic[SQUARE + 4 * i + j]
+        value = s.linear[i]
+        for j in range(i + 1):
+            entry = s.square[4 * i + j]
+            for k in range(j):
+                entry -= s.factor[4 * i + k] * s.factor[4 * j + k]
+            if j < i:
+                s.factor[4 * i + j] = entry / s.factor[5 * j]
+                value -= s.factor[4 * i + j] * s.peak[j]
+            else:
+                s.factor[5 * i] = math.sqrt(max(entry, ridge))
+        s.peak[i] = value / s.factor[5 * i]
+        s.height += 0.5 * s.peak[i] ** 2
+        s.root_determinant *= s.factor[5 * i]
+    _solve_upper(s.factor, s.peak)
+
+
+@inline
+def _find_cap(s: Struct) -> None:
+    """Size the face-on cap, so that it covers the weaker polarisation's uncertainty."""
+    right = math.sqrt(s.peak[0] ** 2 + s.peak[1] ** 2)
+    left = math.sqrt(s.peak[2] ** 2 + s.peak[3] ** 2)
+    s.side = 1.0 if right > left else -1.0
+    ratio = math.sqrt(min(1.0, 1.5 / (s.factor[10] * max(right, left))))
+    s.cap = 2 * ratio / (1 + ratio)
+
+
+@inline
+def _conditional(
+    s: Struct, right: float, left_real: float, left_imag: float
+) -> tuple[float, float, float, float, float]:
+    """Return N and M for z, given the amplitudes at z = 1."""
+    one, i = (right, 0.0, left_real, left_imag), (0.0, right, -left_imag, left_real)
+    n1 = n2 = m11 = m12 = m22 = 0.0
+    for j in range(4):
+        by_one = by_i = 0.0
+        for k in range(4):
+            by_one += s.square[4 * j + k] * one[k]
+            by_i += s.square[4 * j + k] * i[k]
+        n1 += s.linear[j] * one[j]
+        n2 += s.linear[j] * i[j]
+        m11 += one[j] * by_one
+        m12 += i[j] * by_one
+        m22 += i[j] * by_i
+    ridge = 1e-13 * (m11 + m22)
+    return n1, n2, m11 + ridge, m12, m22 + ridge
+
+
+@inline
+def _orientation(a: Pointer) -> tuple[float, float, float, float, float]:
+    """Return |z|, c and the amplitudes at z = 1."""
+    right, left = math.sqrt(a[0] ** 2 + a[1] ** 2), math.sqrt(a[2] ** 2 + a[3] ** 2)
+    scale = right + left + 2 * math.sqrt(right * left)
+    cosine = (math.sqrt(right) - math.sqrt(left)) / math.sqrt(scale)
+    real, imag = a[2] * a[0] + a[3] * a[1], a[3] * a[0] - a[2] * a[1]
+    return scale, cosine, right / scale, real / (right * scale), imag / (right * scale)
+
+
+@internal
+def _place(
+    s: Struct, right: float, real: float, imag: float, x: float, y: float
+) -> None:
+    """Set the trial to an orientation's best z, plus (x, y) standard deviations."""
+    n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
+    second = m22 - m12 * m12 / m11
+    y = (n2 - m12 / m11 * n1) / second + y / math.sqrt(second)
+    x = (n1 - m12 * y) / m11 + x / math.sqrt(m11)
+    _scale_trial(s, right, real, imag, x, y)
+
+
+@inline
+def _scale_trial(
+    s: Struct, right: float, real: float, imag: float, x: float, y: float
+) -> None:
+    s.trial[0], s.trial[1] = right * x, right * y
+    s.trial[2], s.trial[3] = real * x - imag * y, real * y + imag * x
+
+
+@internal
+def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> None:
+    """Set the trial to a draw from one of the four proposals."""
+    if proposal == 0 or (proposal == 3 and not s.faint):
+        for i in range(4):
+            s.trial[i] = rng.standard_normal()
+        _solve_upper(s.factor, s.trial)
+        for i in range(4):
+            s.trial[i] += s.peak[i]
+        return
+    cosine = s.side * (1 - (s.cap if proposal == 1 else 2.0) * rng.random())
+    imag, real = sincos(_TAU * rng.random())
+    right, left = (1 + cosine) ** 2 / 4, (1 - cosine) ** 2 / 4
+    if proposal < 3:
+        _place(
+            s,
+            right,
+            left * real,
+            left * imag,
+            rng.standard_normal(),
+            rng.standard_normal(),
+        )
+        return
+    if s.form == _UNIFORM_SCALE:
+        scale = s.low + (s.high - s.low) * rng.random()
+    else:
+        scale = 1 / (1 / s.high + (1 / s.low - 1 / s.high) * rng.random())
+    y, x = sincos(_TAU * rng.random())
+    _scale_trial(s, right, left * real, left * imag, scale * x, scale * y)
+
+
+@internal
+def _weigh(s: Struct) -> float:
+    """Return the trial's weight over exp(height). Leave each proposal's density in ``shares``."""
+    scale, cosine, right, real, imag = _orientation(s.trial)
+    n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
+    determinant = m11 * m22 - m12 * m12
+    best = 0.5 * (m22 * n1 * n1 - 2 * m12 * n1 * n2 + m11 * n2 * n2) / determinant
+    if s.form == _MAXIMISE_TWO:
+        # Under this prior, the integral over z equals the maximum over z.
+        prior = math.sqrt(determinant) / (2 * _TAU**2)
+    elif not s.low <= scale <= s.high:
+        return 0.0
+    elif s.form == _UNIFORM_SCALE:
+        prior = 1 / (2 * _TAU**2 * scale * (s.high - s.low))
+    else:
+        prior = 1 / (2 * _TAU**2 * scale**3 * (1 / s.low - 1 / s.high))
+    # Each density is divided by the likelihood relative to its peak.
+    oriented = math.sqrt(determinant) / _TAU**2 * math.exp(min(s.height - best, 300.0))
+    s.shares[0] = s.root_determinant / _TAU**2 * scale**2 * (1 - cosine**2) ** 3 / 64
+    s.shares[1] = oriented / s.cap if 1 - s.side * cosine < s.cap else 0.0
+    s.shares[2] = oriented / 2
+    s.shares[3] = s.shares[0]
+    if s.faint:
+        x, y = s.trial[0] / right, s.trial[1] / right
+        fit = n1 * x + n2 * y - 0.5 * (m11 * x * x + m22 * y * y) - m12 * x * y
+        s.shares[3] = prior * math.exp(min(s.height - fit, 300.0))
+    return float(prior / (s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3]))
+
+
+@inline
+def _copy(source: Pointer, target: Pointer) -> None:
+    for i in range(4):
+        target[i] = source[i]
+
+
+@internal
+def integrate(
+    s: Struct,
+    group: Struct,
+    quadratic: Pointer,
+    beta: float,
+    a: Pointer,
+    keep: bool,
+    rng: np.random.Generator,
+) -> float:
+    """Return ln of an estimate of the tempered likelihood's integral, and put a draw in ``a``.
+
+    With ``keep``, the present ``a`` is one of the estimate's draws, which makes the choice among
+    them a Gibbs step. ``s`` is scratch space.
+    """
+    s.form, s.low, s.high = group.amplitudes, group.scale[0], group.scale[1]
+    base = beta * quadratic[OFFSET]
+    if (
+        not quadratic[SQUARE] + quadratic[SQUARE + 10] > 0
+    ):  # nothing of the source is in the data
+        if s.form >= _MAXIMISE_TWO:
+            return -math.inf
+        s.faint, s.side = 1, 1.0
+        _draw(s, 3, rng)
+        _copy(s.trial, a)
+        return float(base)
+    _factorise(s, quadratic, beta)
+    if s.form == _MAXIMISE_ALL:
+        _copy(s.peak, a)
+        return float(base + s.height)
+    _find_cap(s)
+    s.faint = s.height < _FAINT and s.form != _MAXIMISE_TWO
+    total, taken = 0.0, -1
+    if keep:
+        _copy(a, s.trial)
+        if s.form == _MAXIMISE_TWO:
+            _, _, right, real, imag = _orientation(a)
+            _place(s, right, real, imag, rng.standard_normal(), rng.standard_normal())
+        weight = _weigh(s)
+        if weight > 0:
+            total, taken = weight, 0
+            pick = rng.random() * (
+                s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3]
+            )
+            while taken < 3 and pick > s.shares[taken]:
+                pick -= s.shares[taken]
+                taken += 1
+    for proposal in range(4):
+        if proposal != taken:
+            _draw(s, proposal, rng)
+            weight = _weigh(s)
+            if weight > 0:
+                total += weight
+                if rng.random() * total <= weight:
+                    _copy(s.trial, a)
+    if total == 0:
+        return -math.inf
+    if s.form == _MAXIMISE_TWO:
+        _, _, right, real, imag = _orientation(a)
+        _place(s, right, real, imag, 0.0, 0.0)
+        _copy(s.trial, a)
+    return float(base + s.height + math.log(total))

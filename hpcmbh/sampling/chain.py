@@ -1,0 +1,348 @@
+"""The compiled Metropolis chain that anneals, samples, and adds and removes sources.
+
+A *sweep* tries to add or remove sources, visits sources for some steps each, and draws the noise
+level. Every step also integrates out and redraws the source's amplitudes.
+"""
+
+import math
+
+import numpy as np
+
+from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer
+from hpcmbh.sampling.amplitudes import SCRATCH, integrate, log_likelihood, power
+from hpcmbh.sampling.mixture import choose
+from hpcmbh.sampling.moves import (
+    BIRTH,
+    DEATH,
+    Move,
+    draw_independent,
+    log_hastings,
+    log_importance,
+    new_proposals,
+    propose,
+)
+from hpcmbh.sampling.target import (
+    AMPLITUDES,
+    COUNT,
+    GROUP,
+    LOG_LIKELIHOOD,
+    POSITION,
+    POWER,
+    QUADRATIC_SIZE,
+    SIGMA,
+    SOURCE_SIZE,
+    SOURCES,
+    Functions,
+    Noise,
+    Target,
+    call_evaluate,
+    call_focus,
+    call_log_prior,
+)
+
+STEPS_A_VISIT = 8
+_JUMPS_A_SWEEP = 2
+# Sources beyond the required ones are mostly faint; visiting every one would swamp a hot chain.
+_EXTRA_VISITS = 2
+
+_WORKSPACE = np.dtype(
+    [
+        ("amplitudes", SCRATCH),
+        ("quadratic", "f8", QUADRATIC_SIZE),
+        ("trial", "f8", SOURCE_SIZE),
+        ("tallies", "i8", (len(Move), 2)),
+    ]
+)
+
+
+class Chain:
+    """One Markov chain on a target: its ``state``, and the ``proposals`` of each group."""
+
+    def __init__(self, target: Target, state: np.ndarray) -> None:
+        self.target, self.state = target, state.copy()
+        self.proposals = new_proposals(target.groups)
+        self._workspace = np.zeros(1, _WORKSPACE)
+
+    @property
+    def tallies(self) -> np.ndarray:
+        """For each Move, how often it was tried and how often accepted."""
+        return np.asarray(self._workspace["tallies"][0])
+
+    @property
+    def sources(self) -> np.ndarray:
+        """A view of the state's sources, one a row."""
+        return self.state[SOURCES:].reshape(-1, SOURCE_SIZE)[: int(self.state[COUNT])]
+
+    def advance(self, beta: float, sweeps: int, rng: np.random.Generator) -> np.ndarray:
+        """Run at an inverse temperature, and return the state after each sweep."""
+        states = np.empty((sweeps, len(self.state)))
+        functions, noise = self.target.functions, self.target.noise
+        _advance(
+            functions,
+            noise,
+            self.proposals,
+            self._workspace,
+            self.state,
+            beta,
+            states,
+            rng,
+        )
+        return states
+
+    def grow(self, groups: np.ndarray, beta: float, rng: np.random.Generator) -> float:
+        """Replace the state by one independent draw for each of ``groups``.
+
+        Return ln of its importance weight, whose mean is the evidence for these counts.
+        """
+        functions = self.target.functions
+        return _grow(
+            functions, self.proposals, self._workspace, self.state, groups, beta, rng
+        )
+
+
+@inline
+def _accept(w: Struct, move: int, log_ratio: float, rng: np.random.Generator) -> bool:
+    """Decide every move. A ratio that is not a number rejects."""
+    accepted = bool(log_ratio > -rng.standard_exponential())
+    w.tallies[move, 0] += 1
+    w.tallies[move, 1] += accepted
+    return accepted
+
+
+@inline
+def _source(state: Pointer, slot: int) -> Pointer:
+    return pointer(state, SOURCES + SOURCE_SIZE * slot)
+
+
+@inline
+def _copy(source: Pointer, target: Pointer) -> None:
+    for i in range(SOURCE_SIZE):
+        target[i] = source[i]
+
+
+@inline
+def _log_prior(f: Functions, source: Pointer) -> float:
+    index = int(source[GROUP])
+    return float(
+        call_log_prior(f.log_prior, f.context, index, pointer(source, POSITION))
+    )
+
+
+@internal
+def _focus(f: Functions, state: Pointer, index: int, count: int, skip: int) -> None:
+    call_focus(f.focus, f.context, index, _source(state, 0), count, skip)
+
+
+@internal
+def _evaluate(f: Functions, w: Struct, source: Pointer) -> float:
+    """Fill the quadratic at a source's position, and return what the source adds to ln L."""
+    quadratic = pointer(w.quadratic, 0)
+    call_evaluate(
+        f.evaluate, f.context, int(source[GROUP]), pointer(source, POSITION), quadratic
+    )
+    return log_likelihood(quadratic, pointer(source, AMPLITUDES))
+
+
+@internal
+def _redraw(
+    w: Struct,
+    group: Struct,
+    source: Pointer,
+    beta: float,
+    keep: bool,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """Draw the amplitudes after `_evaluate`. Return ln of their integral, and the new gain."""
+    quadratic, amplitudes = pointer(w.quadratic, 0), pointer(source, AMPLITUDES)
+    log_integral = integrate(
+        w.amplitudes, group, quadratic, beta, amplitudes, keep, rng
+    )
+    source[POWER] = power(quadratic, amplitudes)
+    return log_integral, log_likelihood(quadratic, amplitudes)
+
+
+@internal
+def _visit(
+    f: Functions,
+    w: Struct,
+    group: Struct,
+    state: Pointer,
+    slot: int,
+    beta: float,
+    rng: np.random.Generator,
+) -> None:
+    """Take some steps with one source, given the others."""
+    source, trial = _source(state, slot), pointer(w.trial, 0)
+    index = int(source[GROUP])
+    _focus(f, state, index, int(state[COUNT]), slot)
+    others = state[LOG_LIKELIHOOD] - _evaluate(f, w, source)
+    log_integral, gain = _redraw(w, group, source, beta, np.bool_(True), rng)
+    log_prior = _log_prior(f, source)
+    for _ in range(STEPS_A_VISIT):
+        move = min(choose(group.weights, BIRTH, rng.random()), BIRTH - 1)
+        _copy(source, trial)
+        log_ratio = propose(f, index, group, move, pointer(trial, POSITION), rng)
+        trial_prior = _log_prior(f, trial)
+        if not log_ratio + trial_prior > -math.inf:
+            w.tallies[move, 0] += 1
+            continue
+        log_ratio += log_hastings(group, move, pointer(trial, POSITION), trial_prior)
+        log_ratio -= log_hastings(group, move, pointer(source, POSITION), log_prior)
+        _evaluate(f, w, trial)
+        trial_integral, trial_gain = _redraw(
+            w, group, trial, beta, np.bool_(False), rng
+        )
+        if _accept(w, move, log_ratio + trial_integral - log_integral, rng):
+            _copy(trial, source)
+            log_integral, gain, log_prior = trial_integral, trial_gain, trial_prior
+    state[LOG_LIKELIHOOD] = others + gain
+
+
+@internal
+def _conceive(
+    f: Functions,
+    w: Struct,
+    group: Struct,
+    index: int,
+    state: Pointer,
+    beta: float,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """Draw a new source into the next slot. Return ln of its importance weight, and its gain."""
+    count = int(state[COUNT])
+    source = _source(state, count)
+    source[GROUP] = index
+    if not draw_independent(f, index, group, pointer(source, POSITION), rng):
+        return -math.inf, 0.0
+    log_prior = _log_prior(f, source)
+    if log_prior == -math.inf:
+        return -math.inf, 0.0
+    _focus(f, state, index, count, count)
+    _evaluate(f, w, source)
+    log_integral, gain = _redraw(w, group, source, beta, np.bool_(False), rng)
+    return log_integral + log_importance(
+        group, pointer(source, POSITION), log_prior
+    ), gain
+
+
+@internal
+def _jump(
+    f: Functions,
+    w: Struct,
+    group: Struct,
+    index: int,
+    state: Pointer,
+    beta: float,
+    rng: np.random.Generator,
+) -> None:
+    """Try to add a source to a group, or to remove one."""
+    count, members, slot = int(state[COUNT]), 0, 0
+    for other in range(count):
+        if _source(state, other)[GROUP] == index:
+            members += 1
+            if members * rng.random() < 1:
+                slot = other
+    if rng.random() < 0.5:
+        if members < group.most:
+            log_weight, gain = _conceive(f, w, group, index, state, beta, rng)
+            labellings = math.log((members + 1 + group.held) / (members + 1))
+            if _accept(w, BIRTH, log_weight + labellings, rng):
+                state[COUNT] += 1
+                state[LOG_LIKELIHOOD] += gain
+    elif members > group.least:
+        source = pointer(w.trial, 0)
+        _copy(_source(state, slot), source)
+        _focus(f, state, index, count, slot)
+        gain = _evaluate(f, w, source)
+        log_weight = _redraw(w, group, source, beta, np.bool_(True), rng)[0]
+        log_weight += log_importance(
+            group, pointer(source, POSITION), _log_prior(f, source)
+        )
+        labellings = math.log((members + group.held) / members)
+        if _accept(w, DEATH, -log_weight - labellings, rng):
+            _copy(_source(state, count - 1), _source(state, slot))
+            state[COUNT] -= 1
+            state[LOG_LIKELIHOOD] -= gain
+
+
+@internal
+def _recompute(f: Functions, w: Struct, state: Pointer) -> None:
+    """Sum the log-likelihood afresh, adding the sources one at a time."""
+    state[LOG_LIKELIHOOD] = 0.0
+    for slot in range(int(state[COUNT])):
+        source = _source(state, slot)
+        _focus(f, state, int(source[GROUP]), slot, slot)
+        state[LOG_LIKELIHOOD] += _evaluate(f, w, source)
+
+
+@jit
+def _advance(
+    f: Functions,
+    noise: Noise,
+    groups: np.ndarray,
+    workspace: np.ndarray,
+    vector: np.ndarray,
+    beta: float,
+    states: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    w, state, visits = workspace[0], pointer(vector, 0), _EXTRA_VISITS
+    for index in range(len(groups)):
+        visits += groups[index].least
+    _recompute(f, w, state)
+    for sweep in range(len(states)):
+        signal_beta = beta / state[SIGMA] ** 2
+        for index in range(len(groups)):
+            if groups[index].least < groups[index].most:
+                for _ in range(_JUMPS_A_SWEEP):
+                    _jump(f, w, groups[index], index, state, signal_beta, rng)
+        count = int(state[COUNT])
+        for _ in range(min(count, visits)):
+            slot = int(count * rng.random())
+            _visit(
+                f,
+                w,
+                groups[int(_source(state, slot)[GROUP])],
+                state,
+                slot,
+                signal_beta,
+                rng,
+            )
+        if (
+            count > 1
+        ):  # cross terms are approximate, so a running sum of gains would drift
+            _recompute(f, w, state)
+        elif count == 0:
+            state[LOG_LIKELIHOOD] = 0.0
+        if noise.samples > 0:
+            misfit = beta * (noise.misfit - 2 * state[LOG_LIKELIHOOD])
+            state[SIGMA] = math.sqrt(
+                misfit / (2 * rng.standard_gamma(beta * noise.samples / 2))
+            )
+        used = SOURCES + SOURCE_SIZE * count
+        for i in range(len(vector)):
+            states[sweep, i] = state[i] if i < used else 0.0
+
+
+@jit
+def _grow(
+    f: Functions,
+    groups: np.ndarray,
+    workspace: np.ndarray,
+    vector: np.ndarray,
+    indices: np.ndarray,
+    beta: float,
+    rng: np.random.Generator,
+) -> float:
+    state, total = pointer(vector, 0), 0.0
+    state[COUNT] = state[LOG_LIKELIHOOD] = 0.0
+    for index in indices:
+        log_weight, gain = _conceive(
+            f, workspace[0], groups[index], index, state, beta, rng
+        )
+        if not log_weight > -math.inf:
+            return -math.inf
+        total += log_weight
+        state[COUNT] += 1
+        state[LOG_LIKELIHOOD] += gain
+    return total

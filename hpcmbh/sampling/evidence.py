@@ -1,0 +1,49 @@
+"""The evidence, from importance sampling at one set of counts and the chain's odds for the rest.
+
+Z = p(k) Z_k / P(k | data) for any counts k. The most visited k is used, and Z_k is sampled with
+the cold rung's learned proposals, so the likelihood is needed only where the posterior is.
+"""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from hpcmbh.sampling.rung import Lessons, taught_chain
+from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, SIGMA, Target, sources_of
+
+_DRAWS = 3000
+
+
+def group_counts(draws: np.ndarray, groups: int) -> np.ndarray:
+    """Return how many sources each draw has in each group."""
+    owners, sources = sources_of(draws)
+    counts = np.zeros((len(draws), groups), int)
+    np.add.at(counts, (owners, sources[:, GROUP].astype(int)), 1)
+    return counts
+
+
+def log_evidence(
+    target: Target, lessons: Lessons, draws: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Return one ladder's estimate of ln Z, over the likelihood of a state whose own is zero."""
+    seen, visits = np.unique(
+        group_counts(draws, len(target.groups)), axis=0, return_counts=True
+    )
+    counts = seen[np.argmax(visits)]
+    groups = np.repeat(np.arange(len(counts)), counts)
+    chain, beta = (
+        taught_chain(target, lessons),
+        1 / float(np.mean(draws[:, SIGMA] ** 2)),
+    )
+    weights, gains = np.zeros((2, _DRAWS if len(groups) else 1))
+    for i in range(len(weights)):
+        weights[i], gains[i] = (
+            chain.grow(groups, beta, rng),
+            chain.state[LOG_LIKELIHOOD],
+        )
+    weights += target.noise.marginal(gains) - beta * gains
+    prior = sum(
+        group.log_count_prior(k) for group, k in zip(target.groups, counts, strict=True)
+    )
+    return float(
+        logsumexp(weights) - np.log(len(weights) * visits.max() / len(draws)) + prior
+    )

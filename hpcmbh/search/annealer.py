@@ -1,0 +1,147 @@
+"""A Metropolis chain on the F-statistic whose heat is set from outside."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpcmbh.likelihood.model import Model, quadratics
+from hpcmbh.likelihood.space import Space
+from hpcmbh.physics.waveform import CHIRP_MASS, COALESCENCE_TIME, ETA
+from hpcmbh.sampling.chain import STEPS_A_VISIT, Chain
+from hpcmbh.sampling.moves import Move, set_covariance, set_weights
+from hpcmbh.sampling.target import (
+    AMPLITUDES,
+    LINEAR,
+    LOG_LIKELIHOOD,
+    OFFSET,
+    POSITION,
+    POWER,
+    SOURCE_SIZE,
+    SOURCES,
+    SQUARE,
+)
+
+ROAMING = {Move.FISHER: 0.6, Move.WIDE: 0.08, Move.ISLAND: 0.15, Move.PRIOR: 0.05}
+ROAMING[Move.SYMMETRY] = 0.12
+CLIMBING = {Move.FISHER: 1.0}
+FROZEN = 0.01
+"""The heat at which the paper's final freeze ends."""
+_FREEZE_STEPS = 128
+
+
+def fits(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the F-statistic at some positions, and the sampler's row for each best fit."""
+    values = quadratics(model, 0, positions)
+    linear, square = (
+        values[:, LINEAR:SQUARE],
+        values[:, SQUARE:OFFSET].reshape(-1, 4, 4),
+    )
+    ridge = 1e-12 * np.einsum("kii->k", square) + 1e-300
+    amplitudes = np.linalg.solve(
+        square + ridge[:, None, None] * np.eye(4), linear[..., None]
+    )[..., 0]
+    rows = np.zeros((len(positions), SOURCE_SIZE))
+    rows[:, POSITION : POSITION + positions.shape[1]], rows[:, AMPLITUDES:POWER] = (
+        positions,
+        amplitudes,
+    )
+    rows[:, POWER] = np.einsum("ki,ki->k", amplitudes, linear)
+    return values[:, OFFSET] + rows[:, POWER] / 2, rows
+
+
+class Annealer:
+    """One source on a model whose amplitudes are maximised.
+
+    ``trace`` gains a row for each call of `run`: the steps so far, the heat, F and the source.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        space: Space,
+        rng: np.random.Generator,
+        moves: Mapping[Move, float] = ROAMING,
+    ) -> None:
+        self.model, self.space, self.rng = model, space, rng
+        self._chain = Chain(model, model.state(np.zeros((1, SOURCE_SIZE))))
+        self._on_island = np.isin(space.slots, (CHIRP_MASS, ETA, COALESCENCE_TIME))
+        set_weights(self._chain.proposals[0], moves)
+        self.source = self._chain.sources[0]
+        self.log_likelihood = self.best_log_likelihood = -np.inf
+        self.best = self.source.copy()
+        self.steps = 0
+        self.trace: list[np.ndarray] = []
+
+    @property
+    def position(self) -> np.ndarray:
+        """Where the chain is."""
+        return self.source[POSITION : POSITION + self.space.dimension].copy()
+
+    def start(self, positions: np.ndarray) -> None:
+        """Start afresh from the best of some positions that the prior allows."""
+        self.log_likelihood = -np.inf
+        self.offer(positions, 0.0)
+        self.best_log_likelihood, self.best = self.log_likelihood, self.source.copy()
+
+    def offer(self, positions: np.ndarray, heat: float) -> None:
+        """Move to the best of some positions, if Metropolis's rule at this heat allows it."""
+        positions = positions[np.isfinite(self.space.inspect(positions)[1])]
+        if len(positions):
+            values, rows = fits(self.model, positions)
+            best = int(np.argmax(values))
+            if (
+                values[best]
+                > self.log_likelihood - heat * self.rng.standard_exponential()
+            ):
+                self.source[:], self.log_likelihood = rows[best], float(values[best])
+
+    def thermostat(self, effective_snr: float) -> float:
+        """Return the heat at which the source seems no louder than this (Eq. 56)."""
+        return max(1.0, float(self.source[POWER]) / effective_snr**2)
+
+    def reshape(self, heat: float) -> np.ndarray:
+        """Fit the moves to the Fisher matrix where the chain is, and return its covariance."""
+        covariance = self.model.groups[0].covariance(self.source, 1 / heat)
+        set_covariance(self._chain.proposals[0], covariance, self._on_island)
+        return covariance
+
+    def run(self, steps: int, heat: float) -> None:
+        """Take steps with ln L divided by ``heat``."""
+        states = self._chain.advance(1 / heat, steps // STEPS_A_VISIT, self.rng)
+        best = states[np.argmax(states[:, LOG_LIKELIHOOD])]
+        if best[LOG_LIKELIHOOD] > self.best_log_likelihood:
+            self.best_log_likelihood, self.best = (
+                float(best[LOG_LIKELIHOOD]),
+                best[SOURCES:],
+            )
+        self.log_likelihood = float(states[-1, LOG_LIKELIHOOD])
+        self.steps += steps
+        self.trace.append(
+            np.concatenate([[self.steps, heat, self.log_likelihood], self.source])
+        )
+
+    def freeze(
+        self, heat: float, coldest: float = FROZEN, hopeless: float = -np.inf
+    ) -> None:
+        """Cool from the best point so far, holding the heat for as long as the chain still climbs.
+
+        Give up early if the pace of the climb shows that ln L will stay below ``hopeless``.
+        """
+        self.source[:], steps = (
+            self.best,
+            _FREEZE_STEPS * max(self.space.dimension - 4, 1),
+        )
+        for block in range(200):
+            before = self.best_log_likelihood
+            self.reshape(heat)
+            self.run(steps, heat)
+            gain = self.best_log_likelihood - before
+            if block > 1 and self.best_log_likelihood + 10 * (gain + heat) < hopeless:
+                break
+            if gain > 4 * heat:
+                heat = max(heat, gain / 12)
+            elif heat <= coldest:
+                break
+            else:
+                heat = max(heat / 3, coldest)
+        self.source[:], self.log_likelihood = self.best, self.best_log_likelihood

@@ -1,0 +1,83 @@
+"""Map the posterior around a signal without the data: its twins on the sky, and each one's extent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.likelihood.space import Space
+from hpcmbh.physics.parameters import Source
+from hpcmbh.sampling.chain import Chain
+from hpcmbh.sampling.moves import Move, set_covariance, set_weights
+from hpcmbh.sampling.target import SOURCES, Amplitudes
+from hpcmbh.search.annealer import CLIMBING, Annealer, fits
+
+ANTIPODE = 6
+"""Which of the eight sky modes is the antipode, counting the signal's own as 0."""
+_TRAINING_SIZE = 320
+_WALKING = {Move.FISHER: 0.85, Move.WIDE: 0.05, Move.SYMMETRY: 0.1}
+
+
+def images(space: Space, position: np.ndarray) -> np.ndarray:
+    """Return a position and its seven twins on the sky."""
+    signs, shifts = space.sky_modes.transpose(1, 0, 2)
+    positions = np.vstack([position, signs * position + shifts])
+    positions[:, -2] %= 2 * np.pi
+    return positions
+
+
+def find_modes(
+    product: InnerProduct,
+    space: Space,
+    signal: Source,
+    slack: float,
+    rng: np.random.Generator,
+    wanted: Sequence[int] = range(8),
+) -> tuple[np.ndarray, np.ndarray]:
+    """Climb from a signal's twins. Return each one's row, and the ln L that it loses.
+
+    A twin that is sure to lose more than ``slack`` is not followed to its peak.
+    """
+    model = Model(
+        [Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)]
+    )
+    starts = images(space, space.position(signal.shape))[wanted]
+    values, rows = fits(model, starts)
+    for i in np.flatnonzero(wanted):
+        chain = Annealer(model, space, rng, CLIMBING)
+        chain.start(starts[[i]])
+        values[i] = chain.log_likelihood
+        if np.isfinite(values[i]):
+            chain.freeze(
+                max(-values[i] / 200, 0.3), max(0.05, slack / 1000), hopeless=-slack
+            )
+            rows[i], values[i] = chain.best, chain.best_log_likelihood
+    return rows, -values
+
+
+def training_set(
+    product: InnerProduct,
+    space: Space,
+    modes: np.ndarray,
+    heat: float,
+    scale: tuple[float, float] | None,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return rows drawn from each mode's noise-free posterior, with ln L divided by ``heat``.
+
+    With a ``scale``, the prior on the amplitude is uniform over that range instead.
+    """
+    facts = {"amplitudes": Amplitudes.UNIFORM_SCALE, "scale": scale} if scale else {}
+    drawn, each = [modes], max(_TRAINING_SIZE // len(modes), 80) // 4
+    for row in modes:
+        model = Model([Member.mimic(product, space, source_at(space, row), **facts)])
+        chain = Chain(model, model.state(row[None]))
+        set_weights(chain.proposals[0], _WALKING)
+        for _ in range(4):
+            set_covariance(
+                chain.proposals[0],
+                model.groups[0].covariance(chain.sources[0], 1 / heat),
+            )
+            drawn.append(chain.advance(1 / heat, 2 * each, rng)[1::2, SOURCES:])
+    return np.vstack(drawn)

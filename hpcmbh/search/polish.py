@@ -1,0 +1,77 @@
+"""Take a chain's best point to the maximum of the exact likelihood."""
+
+import numpy as np
+
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.likelihood.nodes import Interpolant
+from hpcmbh.likelihood.space import Space
+from hpcmbh.physics.parameters import Source
+from hpcmbh.sampling.target import POSITION, Amplitudes
+from hpcmbh.search.annealer import CLIMBING, Annealer
+from hpcmbh.search.modes import find_modes, training_set
+
+LEAST_HEAT = 4.0
+"""Nodes serve a region this much hotter than the posterior."""
+LEAST_SLACK = 30.0
+"""A mode that loses less ln L than this without noise may still matter with it."""
+_ATTEMPTS = 5
+
+
+def _climb(
+    model: Model, space: Space, row: np.ndarray, heat: float, rng: np.random.Generator
+) -> tuple[float, np.ndarray]:
+    chain = Annealer(model, space, rng, CLIMBING)
+    chain.start(row[None, POSITION : POSITION + space.dimension])
+    if not np.isfinite(chain.log_likelihood):
+        return -np.inf, row
+    chain.freeze(heat)
+    return chain.best_log_likelihood, chain.best
+
+
+def polish(
+    product: InnerProduct,
+    space: Space,
+    data: np.ndarray,
+    start: Source,
+    rng: np.random.Generator,
+    rough: bool = True,
+) -> Source:
+    """Maximise ln L for the spectrum ``data``, among all the sky modes of ``start``.
+
+    A ``rough`` start comes from the tiles, whose small errors matter when a source is loud.
+    """
+    grid, source = product.grid, start
+    spectrum = grid.spectrum(source)
+    value, power = product.log_likelihood(data, spectrum), product(spectrum, spectrum)
+    heat = max(LEAST_HEAT, 2e-5 * power * rough)
+    for _ in range(_ATTEMPTS):
+        slack = LEAST_SLACK + 2e-3 * power * rough
+        modes, losses = find_modes(product, space, source, slack, rng)
+        live = np.flatnonzero(losses < slack)
+        scale = (0.0, 3 * sum(np.sqrt(abs(source.circular))) ** 2)
+        training = source_at(
+            space, training_set(product, space, modes[live], heat, scale, rng)
+        )
+        patch = Interpolant(product, source, training, 0.01 * np.sqrt(heat)).patch(
+            data - spectrum
+        )
+        model = Model(
+            [Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)]
+        )
+        gains = -losses
+        for mode in live:
+            gains[mode], modes[mode] = _climb(model, space, modes[mode], heat / 2, rng)
+        best = live[np.argmax(gains[live])]
+        found = source_at(space, modes[best])
+        found_spectrum = grid.spectrum(found)
+        gain = product.log_likelihood(data, found_spectrum) - value
+        if gain > 0:
+            source, spectrum, value = found, found_spectrum, value + gain
+        if abs(gain - gains[best]) < 0.1 and gain < 5 * heat + losses[best]:
+            break
+        heat, rough = (
+            max(LEAST_HEAT, min(gain / 5, 4 * heat)),
+            rough and gain > 20 * LEAST_HEAT,
+        )
+    return source

@@ -1,0 +1,44 @@
+"""The detection threshold, from the number of distinct templates in a prior."""
+
+import numpy as np
+from scipy.optimize import brentq
+
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.space import Space
+from hpcmbh.likelihood.sparse import curvature, sparse_rule
+
+_DRAWS = 60
+
+
+def _metric_lengths(product: InnerProduct, space: Space) -> np.ndarray:
+    """Return the prior's principal lengths in sqrt(mismatch), as seen from random points in it."""
+    rng, lengths = np.random.default_rng(0), []
+    for _ in range(_DRAWS):
+        source = space.draw_source(rng)
+        points, weights = sparse_rule(product, source, 96)
+        signal = source.analytic(product.grid.settings, points, product.grid.channels)
+        power = np.sum(weights * abs(signal) ** 2)
+        metric = curvature(
+            product, space, space.position(source.shape), source.amplitudes
+        )
+        metric *= np.outer(space.widths, space.widths) / max(power, 1e-300)
+        lengths.append(np.sqrt(np.maximum(np.linalg.eigvalsh(metric), 0)))
+    return np.array(lengths)
+
+
+def detection_threshold(
+    product: InnerProduct, space: Space, false_alarm: float
+) -> float:
+    """Return the ln L that noise alone exceeds, anywhere in the prior, with this probability.
+
+    At one point 2F is chi-squared with four degrees of freedom. Each principal length L of the
+    prior multiplies the number of peaks above F by about 1 + L sqrt(F / pi), as the expected Euler
+    characteristic of a smooth random field says.
+    """
+    lengths = _metric_lengths(product, space)
+
+    def log_excess(threshold: float) -> float:
+        trials = np.prod(1 + lengths * np.sqrt(threshold / np.pi), axis=1).mean()
+        return float(np.log(trials * (1 + threshold) / false_alarm) - threshold)
+
+    return float(brentq(log_excess, 0, 300))
