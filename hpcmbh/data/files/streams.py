@@ -1,0 +1,118 @@
+"""Between a file's columns and a checked `Stream`."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from hpcmbh import limits
+from hpcmbh.data.files.columns import Columns, blaming
+from hpcmbh.data.files.hdf5 import read_hdf5, write_hdf5
+from hpcmbh.data.files.table import read_table, write_table
+from hpcmbh.data.files.times import even_grid
+from hpcmbh.data.stream import Stream
+from hpcmbh.errors import InputError
+from hpcmbh.output import check_suffix, replacing
+
+_TIME_NAMES = ("t", "time", "t_s", "time_s", "times")
+_LAYOUTS = {"lisa": ("A,E", "X,Y,Z"), "lisa-2007": ("I,II",), "michelson": ("I",)}
+_XYZ_TO_AE = np.array([[-1, 0, 1], [1, -2, 1]]) / np.sqrt([[2], [6]])
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " ", ".dat": " "}
+SUFFIXES = (".h5", ".hdf5", *_SEPARATORS)
+"""The endings of the files that can be written."""
+_GAP_SAMPLES = 16
+"""So many zeros in a row, in every channel, do not happen in noise."""
+
+
+def read_stream(path: str | Path, detector: str | None = None) -> Stream:
+    """Read a detector's channels from a text table or HDF5. With no detector, the columns decide.
+
+    Raises `InputError` for missing channels, NaNs, gaps, and uneven or missing times.
+    """
+    with blaming(path):
+        columns = read_hdf5(Path(path)) if h5py.is_hdf5(path) else read_table(Path(path), _TIME_NAMES)
+        time = columns.find(*_TIME_NAMES)
+        if time is None:
+            raise InputError(
+                "there is no column of times; start the table with a header such as t,I,II"
+            )
+        names = _channel_names(columns, detector)
+        times = np.asarray(columns.in_unit(time, "s"), dtype=float)
+        if not limits.MIN_SAMPLES <= len(times) <= limits.SAMPLES:
+            raise InputError(
+                f"there are {len(times):,} samples; give {limits.MIN_SAMPLES} to {limits.SAMPLES:,}"
+            )
+        start, cadence = even_grid(times, columns.place)
+        strain = np.array([columns.values[name.lower()] for name in names], dtype=float)
+        _refuse_gaps(strain, names, times, columns)
+        if names == ("X", "Y", "Z"):
+            names, strain = ("A", "E"), _XYZ_TO_AE @ strain
+        return Stream(start, cadence, names, strain, columns.tdi_generation)
+
+
+def write_stream(path: str | Path, stream: Stream) -> None:
+    """Write a stream in the format that the suffix names. TDI goes to HDF5 as X, Y, Z with T = 0."""
+    path = Path(path)
+    check_suffix(path, SUFFIXES)
+    channels = dict(zip(stream.channels, stream.strain, strict=True))
+    with replacing(path) as partial:
+        if path.suffix.lower() in _SEPARATORS:
+            write_table(partial, {"t": stream.times, **channels}, _SEPARATORS[path.suffix.lower()])
+            return
+        if stream.channels == ("A", "E"):
+            channels = dict(zip("XYZ", _XYZ_TO_AE.T @ stream.strain, strict=True))
+        write_hdf5(partial, stream, {"t": stream.times, **channels})
+
+
+def _channel_names(columns: Columns, detector: str | None) -> tuple[str, ...]:
+    present = {
+        name: tuple(layout.split(","))
+        for name, layouts in _LAYOUTS.items()
+        for layout in reversed(layouts)
+        if set(layout.lower().split(",")) <= columns.values.keys()
+    }
+    if detector in present or (detector is None and present):
+        return present[detector or next(iter(present))]
+    wanted = _LAYOUTS[detector] if detector else sum(_LAYOUTS.values(), ())
+    remedy = f"set detector: {next(iter(present))}" if present else "name them so in the header"
+    raise InputError(
+        f"{f'the detector {detector}' if detector else 'hpcmbh'} needs the channels "
+        f"{' or '.join(wanted)}, but the columns are {', '.join(list(columns.values)[:12])}; {remedy}"
+    )
+
+
+def _refuse_gaps(
+    strain: np.ndarray, names: tuple[str, ...], times: np.ndarray, columns: Columns
+) -> None:
+    missing = ~np.isfinite(strain)
+    if missing.any():
+        channels = ", ".join(name for name, row in zip(names, missing, strict=True) if row.any())
+        raise InputError(
+            f"NaN, empty or not a number in {channels}: "
+            f"{_listed(_runs(missing.any(axis=0)), times, columns)}. Gaps cannot be analysed; "
+            "cut the data to a stretch without them, and write numbers with a decimal point"
+        )
+    zeros = _runs(~strain.any(axis=0))
+    # Noise-free data are zero before a signal starts and after it ends, and that is no gap.
+    inner = (zeros[:, 0] > 0) & (zeros[:, 1] < len(times))
+    gaps = zeros[(zeros[:, 1] - zeros[:, 0] >= _GAP_SAMPLES) & inner]
+    if len(gaps):
+        raise InputError(
+            f"every channel is zero {_listed(gaps, times, columns)}. Gaps cannot be analysed; "
+            "cut the data to a stretch without them"
+        )
+
+
+def _runs(flags: np.ndarray) -> np.ndarray:
+    """Return the first index, and the one past the last, of each run of true flags."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
+def _listed(runs: np.ndarray, times: np.ndarray, columns: Columns) -> str:
+    spans = [
+        f"at t = {times[first]:.12g} s ({columns.place(first)})"
+        if end - first == 1
+        else f"from t = {times[first]:.12g} s ({columns.place(first)}) to {times[end - 1]:.12g} s"
+        for first, end in runs[:5]
+    ]
+    return ", ".join(spans) + (f" and in {len(runs) - 5} more places" if len(runs) > 5 else "")

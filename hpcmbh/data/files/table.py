@@ -1,0 +1,149 @@
+"""Text tables, as people and spreadsheets save them. pandas reads the numbers."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from hpcmbh import limits
+from hpcmbh.data.files.columns import Columns
+from hpcmbh.errors import InputError
+
+_PREAMBLE_LINES = 1000
+_LONGEST_LINE = 100_000
+_UNIT = re.compile(r"\s*[(\[]([^)\]]*)[)\]]")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_SPACES = r"\s+"
+
+
+def read_table(path: Path, leading_names: tuple[str, ...]) -> Columns:
+    """Read a table whose header has a column with one of ``leading_names``.
+
+    Titles and comments may come before the numbers. Without such a header, the columns are called
+    "1", "2" and so on.
+    """
+    if path.stat().st_size > limits.TABLE_BYTES:
+        raise InputError(f"a text table is at most {limits.TABLE_BYTES:,} bytes; use HDF5")
+    preamble, first_row = _preamble(path)
+    separator = _separator(first_row)
+    labels = _header(preamble, leading_names)
+    width = len(_fields(first_row))
+    if not labels:
+        labels = [str(number) for number in range(1, width + 1)]
+    cells = _cells(path, len(preamble), separator)
+    columns = Columns({}, place=lambda row: f"line {_line_of(path, len(preamble), row)}")
+    if separator == _SPACES:
+        labels = [label for label in labels if label]
+    while len(labels) > len(cells) and not labels[-1]:
+        labels.pop()
+    if len(labels) > len(cells) or any(np.isfinite(extra).any() for extra in cells[len(labels) :]):
+        raise InputError(
+            f"line {len(preamble) + 1} has {len(cells)} fields, but the header has {len(labels)}; "
+            "give each column one name, and write numbers with a decimal point"
+        )
+    for label, values in zip(labels, cells, strict=False):
+        name = _UNIT.sub("", label).lower()
+        if name in columns.values:
+            raise InputError(f"the header names the column '{name}' twice; keep one of the two")
+        if name:
+            columns.values[name] = values
+        if unit := _UNIT.search(label):
+            columns.units[name] = unit[1].strip()
+    return columns
+
+
+def write_table(path: Path, columns: dict[str, np.ndarray], separator: str) -> None:
+    """Write a header and every digit of each number."""
+    import pandas as pd
+
+    pd.DataFrame(columns).to_csv(path, sep=separator, index=False)
+
+
+def _open(path: Path) -> IO[str]:
+    # Only titles and comments can hold anything but ASCII, so their encoding does not matter.
+    return path.open(encoding="utf-8-sig", errors="replace")
+
+
+def _preamble(path: Path) -> tuple[list[str], str]:
+    """Return the lines before the first row of numbers, and that row."""
+    lines: list[str] = []
+    with _open(path) as file:
+        while len(lines) < _PREAMBLE_LINES and (line := file.readline(_LONGEST_LINE)):
+            if "\0" in line:
+                raise InputError("this is neither HDF5 nor UTF-8 text; save it as one of the two")
+            row = line.partition("#")[0].strip("\n")
+            fields = [field for field in _fields(row) if field]
+            numeric = [bool(_NUMBER.fullmatch(field)) for field in fields]
+            if 2 * sum(numeric) > len(fields):
+                return lines, row
+            lines.append(line.strip("\n"))
+    raise InputError(
+        "no rows of numbers were found; write a header, then one row for each time or frequency"
+    )
+
+
+def _separator(line: str) -> str:
+    unquoted = re.sub(r'"[^"]*"', "x", line).strip(" ")
+    if ";" in unquoted:
+        return ";"
+    # Tabs that pad columns count as spaces, but one tab between fields can mark an empty one.
+    if "\t" in unquoted and not re.search(r"\t\t|,\s", unquoted) and " " not in _UNIT.sub("", unquoted):
+        return "\t"
+    return "," if "," in unquoted else _SPACES
+
+
+def _fields(line: str) -> list[str]:
+    separator = _separator(line)
+    if separator == _SPACES:
+        joined = _UNIT.sub(lambda unit: f"({''.join(unit[1].split())})", line)
+        line, separator = " ".join(joined.split()), " "
+    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _header(preamble: list[str], leading_names: tuple[str, ...]) -> list[str]:
+    """Return the labels of the last line that names a leading column, commented out or not."""
+    for line in reversed(preamble):
+        labels = _fields(line.lstrip("#% ").partition("#")[0])
+        if len(labels) > 1 and any(_UNIT.sub("", x).lower() in leading_names for x in labels):
+            return labels
+    return []
+
+
+def _cells(path: Path, skipped: int, separator: str) -> list[np.ndarray]:
+    """Return each column, with NaN for what is not a number, and without empty rows."""
+    import pandas as pd
+
+    with _open(path) as file:
+        for _ in range(skipped):
+            file.readline()
+        try:
+            table = pd.read_csv(
+                file,
+                sep=separator,
+                header=None,
+                comment="#",
+                skipinitialspace=True,
+                float_precision="round_trip",
+                nrows=limits.SAMPLES + 1,
+            )
+        except pd.errors.ParserError as error:
+            problem = re.sub(r"line (\d+)", lambda n: f"line {int(n[1]) + skipped}", str(error))
+            problem = problem.rpartition("error: ")[2].strip()
+            raise InputError(f"{problem}; give every row the same columns") from None
+    table = table.dropna(how="all")
+    return [pd.to_numeric(table[c], errors="coerce").to_numpy(float) for c in table]
+
+
+def _rows(file: IO[str], skipped: int) -> Iterator[int]:
+    for number, line in enumerate(file, start=1):
+        if number > skipped and line.partition("#")[0].strip(',;" \t\n'):
+            yield number
+
+
+def _line_of(path: Path, skipped: int, row: int) -> int:
+    with _open(path) as file:
+        return next(itertools.islice(_rows(file, skipped), row, None), row + skipped + 1)

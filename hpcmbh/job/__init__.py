@@ -1,0 +1,1 @@
+"""A job: its schema, its YAML file, and the defaults that suit its data."""

@@ -1,0 +1,35 @@
+"""Writing a file for the user: all of it or nothing."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hpcmbh.errors import InputError
+
+
+def check_suffix(path: Path, suffixes: Iterable[str]) -> str:
+    """Return the suffix, in lower case, if it is one of those that can be written."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the suffix names the format; use one of {', '.join(suffixes)}")
+    return path.suffix.lower()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name, which takes the place of ``path`` once it is whole."""
+    if path.name == "campaign.h5":
+        raise InputError(f"{path}: this name is kept for a run's results; choose another")
+    partial = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        if path.is_dir():
+            raise InputError(f"{path}: this is a folder; name a file")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+    except OSError as error:
+        raise InputError(f"{path}: cannot write here ({error.strerror}); choose another place") from None
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
