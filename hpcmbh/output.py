@@ -1,9 +1,11 @@
-"""Writing a file for the user: all of it or nothing."""
+"""Writing a file for the user: its format, its library, and all of it or nothing."""
 
+import importlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from hpcmbh.errors import InputError
 
@@ -13,6 +15,17 @@ def check_suffix(path: Path, suffixes: Iterable[str]) -> str:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path}: the suffix names the format; use one of {', '.join(suffixes)}")
     return path.suffix.lower()
+
+
+def optional_library(name: str) -> ModuleType:
+    """Import a library of the extra ``all``, or say how to install it."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        package = name.partition(".")[0].replace("_", "-")
+        raise ModuleNotFoundError(
+            f"this needs {package}; install it with: python -m pip install {package}"
+        ) from None
 
 
 @contextmanager

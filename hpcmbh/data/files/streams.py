@@ -93,14 +93,23 @@ def _refuse_gaps(
             "cut the data to a stretch without them, and write numbers with a decimal point"
         )
     zeros = _runs(~strain.any(axis=0))
-    # Noise-free data are zero before a signal starts and after it ends, and that is no gap.
-    inner = (zeros[:, 0] > 0) & (zeros[:, 1] < len(times))
-    gaps = zeros[(zeros[:, 1] - zeros[:, 0] >= _GAP_SAMPLES) & inner]
+    gaps = zeros[zeros[:, 1] - zeros[:, 0] >= _GAP_SAMPLES]
+    # Noise-free data are zero before a chirp starts and after it ends, and that is no gap.
+    if len(gaps) and not _is_steady(strain[0, strain.any(axis=0)]):
+        gaps = gaps[(gaps[:, 0] > 0) & (gaps[:, 1] < len(times))]
     if len(gaps):
         raise InputError(
             f"every channel is zero {_listed(gaps, times, columns)}. Gaps cannot be analysed; "
             "cut the data to a stretch without them"
         )
+
+
+def _is_steady(series: np.ndarray) -> bool:
+    """Tell noise, which is equally rough throughout, from a chirp, which grows."""
+    if len(series) < limits.MIN_SAMPLES:
+        return False
+    roughness = [np.median(part) for part in np.array_split(np.abs(np.diff(series, 2)), 16)]
+    return bool(max(roughness) < 3 * min(roughness))
 
 
 def _runs(flags: np.ndarray) -> np.ndarray:

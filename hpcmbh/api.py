@@ -1,0 +1,70 @@
+"""The calls that work on a job without running it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hpcmbh.data.files.streams import SUFFIXES, write_stream
+from hpcmbh.data.stream import Stream
+from hpcmbh.errors import InputError
+from hpcmbh.job.footprint import Footprint, footprint
+from hpcmbh.job.loader import to_yaml
+from hpcmbh.job.resolve import JobSource, Overrides, resolve
+from hpcmbh.job.schema import Job, Simulation
+from hpcmbh.output import check_suffix
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A valid job with every default filled in. ``str()`` gives it as a job file."""
+
+    job: Job
+    footprint: Footprint
+
+    def __str__(self) -> str:
+        return f"# {self.footprint}\n{to_yaml(self.job)}"
+
+
+def check(
+    job: JobSource,
+    *,
+    data: str | Path | None = None,
+    seed: int | None = None,
+    overrides: Overrides = (),
+) -> Checked:
+    """Validate a job and its data, and estimate its memory and disk. Raise `InputError` if bad."""
+    resolved, stream = resolve(job, data=data, seed=seed, overrides=overrides)
+    return Checked(resolved, footprint(resolved, stream))
+
+
+def simulate(
+    job: JobSource,
+    output: str | Path | None = None,
+    *,
+    seed: int | None = None,
+    overrides: Overrides = (),
+    injection: int | None = None,
+) -> Stream:
+    """Return the data that a run of the job would analyse, and write them to ``output``.
+
+    ``injection`` picks one data set of an injection campaign, counting from 0.
+    """
+    from hpcmbh.inference.observation import simulate_job
+
+    if output is not None:
+        check_suffix(Path(output), SUFFIXES)
+    resolved, _ = resolve(job, seed=seed, overrides=overrides)
+    if not isinstance(resolved.data, Simulation):
+        raise InputError(
+            f"the job reads {resolved.data}; to simulate, make data a mapping with a duration"
+        )
+    drawn = resolved.data.draw
+    if drawn and injection not in range(drawn):
+        raise InputError(f"the job draws {drawn} data sets; pick --injection 0 to {drawn - 1}")
+    if not drawn and injection is not None:
+        raise InputError("the job has one data set; leave out --injection")
+    stream, _ = simulate_job(resolved, injection)
+    if resolved.detector == "lisa":
+        stream = replace(stream, tdi_generation=resolved.tdi_generation or 1)
+    if output is not None:
+        write_stream(output, stream)
+    return stream

@@ -1,0 +1,48 @@
+"""How much memory and disk a job will take."""
+
+from dataclasses import dataclass
+
+from hpcmbh.data.stream import Stream
+from hpcmbh.job.defaults import time_grid
+from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.physics.registry import CHANNELS
+
+_LIBRARY_BYTES = 300e6
+_DATA_COPIES = 30
+"""Padded transforms, filtered data and basis functions, in units of the data's own size."""
+_DRAWS_PER_EFFECTIVE_SAMPLE = 5
+_ROW_BYTES = 8 * 18
+_SEARCH_CHAIN_BYTES = 50e3
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Rough sizes in bytes: the memory of each rank, and the run folder at its largest."""
+
+    samples: int
+    memory: float
+    disk: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.samples:,} samples a channel; about {_size(self.memory)} of memory a rank, "
+            f"and up to {_size(self.disk)} of disk"
+        )
+
+
+def footprint(job: Job, stream: Stream | None) -> Footprint:
+    """Estimate a resolved job's needs, if it finds as many sources as it allows."""
+    samples = time_grid(job, stream).size
+    data = 8.0 * samples * len(CHANNELS[job.detector])
+    sources = sum(job.sources.of(kind).count[1] for kind in KINDS)
+    draws = _DRAWS_PER_EFFECTIVE_SAMPLE * job.sample.effective_samples * max(sources, 1) * _ROW_BYTES
+    if isinstance(job.data, Simulation) and job.data.draw:
+        stored = job.data.draw * draws
+    else:
+        stored = data + draws + (sources + 1) * job.search.chains * _SEARCH_CHAIN_BYTES
+    # While the results are merged, the folder holds them twice.
+    return Footprint(samples, _LIBRARY_BYTES + _DATA_COPIES * data + draws, 2 * stored)
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):.0f} MB"

@@ -1,0 +1,150 @@
+"""A run's summary for the terminal."""
+
+import math
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from hpcmbh.physics.parameters import UNITS
+from hpcmbh.results.injections import calibration, tally
+from hpcmbh.results.run import Run
+from hpcmbh.results.sources import Source, Truth
+from hpcmbh.results.summary import verdict
+
+KIND_NAMES = {"mbhb": "black hole binary", "dwd": "white dwarf binary"}
+_MAXIMISED = (
+    "These posteriors are MAXIMISED over the amplitudes, not marginalised (sample.method), "
+    "so their intervals can be too narrow."
+)
+_LOG_WIDTH = 120
+_SHOWN_FAILURES = 10
+
+
+def print_summary(run: Run) -> None:
+    """Print the sources found, beside the injected values if there are any, and the verdict."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    for part in _campaign(run) if run.is_campaign else _analysis(run):
+        console.print(part)
+    console.print(Text(verdict(run), style="bold green" if run.complete else "bold red"))
+
+
+def rounded(value: float, error: float) -> str:
+    """Write a value down to the second digit of its error."""
+    if not (math.isfinite(value) and math.isfinite(error) and error > 0 and value):
+        return f"{value:.6g}"
+    last = math.floor(math.log10(error)) - 1
+    if 1e-3 <= abs(value) < 1e10 or (-6 <= last and abs(value) < 1e-3):
+        return f"{value:.{min(max(-last, 0), 12)}f}"
+    return f"{value:.{min(max(math.floor(math.log10(abs(value))) - last, 1), 15)}e}"
+
+
+def _analysis(run: Run) -> Iterator[RenderableType]:
+    if "search" not in run.store:
+        return
+    for source in run.sources:
+        yield from _source(source, run.truth_of(source))
+    yield f"{run.path}: {_counted(len(run.sources), 'source')} found."
+    for truth in run.missed:
+        yield f"Not found: an injected {KIND_NAMES[truth.kind]} of SNR {truth.snr:.1f}."
+    search = run.store["search"]
+    yield (
+        f"Detection threshold: ln L = {search['threshold']:.1f}, which noise alone passes with "
+        f"probability {search['false_alarm']:g}."
+    )
+    if search.get("residual_sigma"):
+        yield (
+            f"Residual: chi-squared {search['residual_chi_squared']:.0f}; noise alone gives "
+            f"{search['residual_expected']:.0f} +/- {search['residual_sigma']:.0f}."
+        )
+    for kind, counts in run.source_count.items():
+        if run.job["sources"][kind]["count"][1]:
+            likely = ", ".join(f"P({n}) = {p:.3f}" for n, p in counts.items() if p >= 5e-4)
+            yield f"Number of {KIND_NAMES[kind][:-1]}ies: {likely}."
+    if sigma := run.sigma:
+        median, low, high = (rounded(x, sigma.high - sigma.median) for x in (sigma.median, sigma.low, sigma.high))
+        yield f"Noise level: sigma = {median} (90%: {low} to {high})."
+    if run.log_bayes_factor:
+        value, error = run.log_bayes_factor
+        yield f"Evidence against noise alone: ln B = {rounded(value, error)} +/- {error:.2g}."
+    if run.sampled and run.store["posterior"]["method"] == "maximised":
+        yield _MAXIMISED
+
+
+def _source(source: Source, truth: Truth | None) -> Iterator[RenderableType]:
+    facts = [f"{KIND_NAMES[source.kind]} ({source.waveform})", f"SNR {source.snr:.1f}"]
+    if truth:
+        facts[-1] += f" (injected {truth.snr:.1f})"
+    if source.chains:
+        facts.append(f"{source.chains_agreeing} of {source.chains} search chains agree")
+    if source.probability is not None:
+        facts.append(f"probability {source.probability:.3f}")
+    yield Text(f"Source {source.index}: {', '.join(facts)}", style="bold")
+    yield _parameters(source, truth)
+    if source.twin_loss is not None:
+        yield (
+            f"Antipodal twin: longitude {source.twin['ecliptic_longitude']:.3f}, latitude "
+            f"{source.twin['ecliptic_latitude']:.3f}, lower in ln L by {source.twin_loss:.2f}."
+        )
+    if source.sky_modes is not None:
+        yield f"Sky mode weights: {' '.join(f'{weight:.2f}' for weight in source.sky_modes)}"
+    yield ""
+
+
+def _parameters(source: Source, truth: Truth | None) -> Table:
+    headings = ["injected"] * bool(truth) + ["best fit"]
+    headings += ["median", "5%", "95%"] if source.posterior else ["Fisher error"]
+    table = _table("parameter", *headings)
+    errors = source.fisher_errors
+    for name, best in source.mle.items():
+        values = [truth.parameters.get(name, math.nan)] if truth else []
+        error, marginal = errors.get(name, math.nan), source.posterior.get(name)
+        values.append(best)
+        if marginal:
+            values += [marginal.median, marginal.low, marginal.high]
+            width = (marginal.high - marginal.low) / 3.3
+            error = min(width, error) if math.isfinite(error) else width
+        cells = [rounded(value, error) if math.isfinite(value) else "" for value in values]
+        if not source.posterior and math.isfinite(error):
+            cells.append(rounded(error, error))
+        table.add_row(f"{name} [{UNITS[name]}]" if UNITS.get(name) else name, *cells)
+    return table
+
+
+def _campaign(run: Run) -> Iterator[RenderableType]:
+    counts = tally(run)
+    yield f"{run.path}: {counts.analysed} of {counts.drawn} data sets analysed, {counts.failed} failed."
+    yield (
+        f"Injected sources: {counts.found} found, {counts.missed} missed. "
+        f"Detections that match none: {counts.spurious}."
+    )
+    missed = [(truth.snr, n) for n, one in run.injections.items() for truth in one.missed]
+    if missed:
+        yield "The loudest source missed has SNR {:.1f}, in data set {}.".format(*max(missed))
+    for number, error in list(run.failures.items())[:_SHOWN_FAILURES]:
+        yield f"Data set {number} failed: {error.strip().rpartition(chr(10))[2]}"
+    if test := calibration(run):
+        table = _table("parameter", "sources", "P-P test's p")
+        for name, p_value in test.p_values.items():
+            table.add_row(name, str(len(test.ranks[name])), f"{p_value:.3g}")
+        yield table
+        outcome = "consistent with calibration" if test.combined > 0.01 else "NOT CALIBRATED"
+        yield f"Combined p = {test.combined:.3g}: {outcome}."
+        if run.job["sample"]["method"] == "maximised":
+            yield _MAXIMISED
+
+
+def _table(first: str, *numeric: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in numeric:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
