@@ -141,7 +141,9 @@ def _add_job_options(parser: argparse.ArgumentParser, data: bool = True) -> None
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     _add_job_options(parser)
-    parser.add_argument("-o", "--output", metavar="RUN", help="the run's folder (default: runs/JOB)")
+    parser.add_argument(
+        "-o", "--output", metavar="RUN", help="the run's folder (default: runs/JOB)"
+    )
     parser.add_argument(
         "-n", "--workers", type=int, help="local workers (default: the usable cores)"
     )

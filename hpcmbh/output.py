@@ -40,7 +40,9 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
     except OSError as error:
-        raise InputError(f"{path}: cannot write here ({error.strerror}); choose another place") from None
+        raise InputError(
+            f"{path}: cannot write here ({error.strerror}); choose another place"
+        ) from None
     try:
         yield partial
         partial.replace(path)

@@ -102,7 +102,9 @@ def _fill_noise(job: Job, stream: Stream | None) -> None:
     noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
     if not noise.states("level") and noise.curve == "white" and not noise_free:
         noise.level = "sampled"
-    unknown_sigma = noise.curve == "white" and noise.level == "sampled" and not noise.states("sigma")
+    unknown_sigma = (
+        noise.curve == "white" and noise.level == "sampled" and not noise.states("sigma")
+    )
     if stream is not None and unknown_sigma:
         # Differences leave out slow signals. A power of ten is enough: the level is sampled.
         scatter = float(np.median(np.abs(np.diff(stream.strain)))) / 0.954
@@ -142,7 +144,9 @@ def _fill_injection(job: Job, injection: Injection, key: Key) -> None:
     _refuse_others([n for n in injection.parameters if n != "mass_ratio"], names, waveform, key)
     values = dict.fromkeys(_OPTIONAL, 0.0) | injection.parameters
     if missing := [name for name in names if name not in values]:
-        raise Mistake(key, f"the waveform {waveform.name} also needs {', '.join(missing)}; add them")
+        raise Mistake(
+            key, f"the waveform {waveform.name} also needs {', '.join(missing)}; add them"
+        )
     injection.parameters = {name: values[name] for name in names}
 
 

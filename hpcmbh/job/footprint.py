@@ -35,7 +35,9 @@ def footprint(job: Job, stream: Stream | None) -> Footprint:
     samples = time_grid(job, stream).size
     data = 8.0 * samples * len(CHANNELS[job.detector])
     sources = sum(job.sources.of(kind).count[1] for kind in KINDS)
-    draws = _DRAWS_PER_EFFECTIVE_SAMPLE * job.sample.effective_samples * max(sources, 1) * _ROW_BYTES
+    draws = (
+        _DRAWS_PER_EFFECTIVE_SAMPLE * job.sample.effective_samples * max(sources, 1) * _ROW_BYTES
+    )
     if isinstance(job.data, Simulation) and job.data.draw:
         stored = job.data.draw * draws
     else:

@@ -74,7 +74,11 @@ def _replaced(parent: Any, key: Key, value: Any, origin: str) -> Any:
     if isinstance(parent, list | tuple):
         if not isinstance(first, int) or first >= len(parent):
             raise InputError(f"{origin}: that list has {len(parent)} entries, numbered from 0")
-        return [*parent[:first], _replaced(parent[first], rest, value, origin), *parent[first + 1 :]]
+        return [
+            *parent[:first],
+            _replaced(parent[first], rest, value, origin),
+            *parent[first + 1 :],
+        ]
     if parent is not None and not isinstance(parent, Mapping):
         raise InputError(f"{origin}: '{parent}' has no key '{first}'; set all of it at once")
     parent = parent or {}
@@ -100,9 +104,13 @@ def load_draft(job: str | Path | Mapping[str, Any] | BaseModel) -> Draft:
             text = file.read(limits.JOB_BYTES + 1)
     except OSError as error:
         hint = unknown("shipped job", name, shipped_jobs())
-        raise InputError(f"{name}: cannot read this job file ({error.strerror}), and {hint}") from None
+        raise InputError(
+            f"{name}: cannot read this job file ({error.strerror}), and {hint}"
+        ) from None
     if len(text) > limits.JOB_BYTES:
-        raise InputError(f"{name}: a job is at most {limits.JOB_BYTES:,} bytes; is this a data file?")
+        raise InputError(
+            f"{name}: a job is at most {limits.JOB_BYTES:,} bytes; is this a data file?"
+        )
     content, lines = parse_yaml(text.expandtabs(), name)
     if not isinstance(content, dict):
         raise InputError(f"{name}: a job is lines of 'key: value', such as 'data: observed.csv'")
@@ -141,7 +149,9 @@ def parse_yaml(text: str, name: str) -> tuple[Any, dict[Key, int]]:
     except yaml.YAMLError:
         raise InputError(f"{name}: this is not UTF-8 text; save the job as UTF-8") from None
     except (ValueError, KeyError, AttributeError) as error:
-        raise InputError(f"{name}: a value does not fit its tag ({error}); remove the tag") from None
+        raise InputError(
+            f"{name}: a value does not fit its tag ({error}); remove the tag"
+        ) from None
 
 
 def _walk(node: yaml.Node, key: Key) -> Iterator[tuple[Key, Any]]:

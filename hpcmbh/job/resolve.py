@@ -104,7 +104,9 @@ def _as_mistake(details: ErrorDetails) -> Mistake:
     if cause is not None:
         return Mistake(key, str(cause))
     if details["type"] == "missing":
-        remedy = "give --data FILE, or a file or simulation in the job" if key == ("data",) else "add it"
+        remedy = (
+            "give --data FILE, or a file or simulation in the job" if key == ("data",) else "add it"
+        )
         return Mistake(key, f"this is missing; {remedy}")
     problem = details["msg"].replace("Input should", "this should")
     return Mistake(key, f"{problem}, not {str(details['input'])[:60]}")

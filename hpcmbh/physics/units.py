@@ -18,7 +18,15 @@ USUAL_UNITS = {
 }
 """These spare most jobs the half second that importing astropy takes."""
 _WORDS = {
-    **{"s": "s", "sec": "s", "seconds": "s", "minutes": "min", "hours": "h", "days": "d", "weeks": "wk"},
+    **{
+        "s": "s",
+        "sec": "s",
+        "seconds": "s",
+        "minutes": "min",
+        "hours": "h",
+        "days": "d",
+        "weeks": "wk",
+    },
     **{"years": "yr", "yrs": "yr", "degrees": "deg", "radians": "rad", "hz": "Hz"},
 }
 

@@ -40,7 +40,11 @@ class Run:
         self._root = root
 
     def __repr__(self) -> str:
-        found = f"{len(self.injections)} injections" if self.is_campaign else f"{len(self.sources)} sources"
+        found = (
+            f"{len(self.injections)} injections"
+            if self.is_campaign
+            else f"{len(self.sources)} sources"
+        )
         return f"<Run {self.path}: {found}, {'complete' if self.complete else 'not complete'}>"
 
     @cached_property
@@ -56,7 +60,9 @@ class Run:
     @property
     def complete(self) -> bool:
         """Whether all that was asked for is done: nothing stopped, failed or fell short."""
-        if self.is_campaign and (self.failures or not all(r.complete for r in self.injections.values())):
+        if self.is_campaign and (
+            self.failures or not all(r.complete for r in self.injections.values())
+        ):
             return False
         return self.finished and self.converged is not False
 

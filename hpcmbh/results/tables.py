@@ -38,7 +38,7 @@ def rounded(value: float, error: float) -> str:
     if not (math.isfinite(value) and math.isfinite(error) and error > 0 and value):
         return f"{value:.6g}"
     last = math.floor(math.log10(error)) - 1
-    if 1e-3 <= abs(value) < 1e10 or (-6 <= last and abs(value) < 1e-3):
+    if 1e-3 <= abs(value) < 1e10 or (last >= -6 and abs(value) < 1e-3):
         return f"{value:.{min(max(-last, 0), 12)}f}"
     return f"{value:.{min(max(math.floor(math.log10(abs(value))) - last, 1), 15)}e}"
 
@@ -66,7 +66,9 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
             likely = ", ".join(f"P({n}) = {p:.3f}" for n, p in counts.items() if p >= 5e-4)
             yield f"Number of {KIND_NAMES[kind][:-1]}ies: {likely}."
     if sigma := run.sigma:
-        median, low, high = (rounded(x, sigma.high - sigma.median) for x in (sigma.median, sigma.low, sigma.high))
+        median, low, high = (
+            rounded(x, sigma.high - sigma.median) for x in (sigma.median, sigma.low, sigma.high)
+        )
         yield f"Noise level: sigma = {median} (90%: {low} to {high})."
     if run.log_bayes_factor:
         value, error = run.log_bayes_factor

@@ -96,7 +96,9 @@ def write_hdf5(path: Path, stream: Stream, columns: dict[str, np.ndarray]) -> No
             return
         config = file.create_group("obs/config")
         end = stream.start + stream.duration
-        config.update(_ORBITS, orbit_type="analytic", dt=stream.cadence, t_min=stream.start, t_max=end)
+        config.update(
+            _ORBITS, orbit_type="analytic", dt=stream.cadence, t_min=stream.start, t_max=end
+        )
         for name, unit in _ORBIT_UNITS.items():
             config[name].attrs["unit"] = unit
         if stream.tdi_generation:

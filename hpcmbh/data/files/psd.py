@@ -41,7 +41,9 @@ def _curve(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     if order.size < 2:
         raise InputError("a curve needs at least two rows")
     if (repeats := np.flatnonzero(np.diff(frequencies[order]) == 0)).size:
-        raise InputError(f"{columns.place(order[repeats[0] + 1])}: this frequency comes twice; keep one")
+        raise InputError(
+            f"{columns.place(order[repeats[0] + 1])}: this frequency comes twice; keep one"
+        )
     frequencies, psd = frequencies[order], psd[order]
     if name == "asd":
         return frequencies, psd**2

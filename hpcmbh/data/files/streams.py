@@ -30,7 +30,9 @@ def read_stream(path: str | Path, detector: str | None = None) -> Stream:
     Raises `InputError` for missing channels, NaNs, gaps, and uneven or missing times.
     """
     with blaming(path):
-        columns = read_hdf5(Path(path)) if h5py.is_hdf5(path) else read_table(Path(path), _TIME_NAMES)
+        columns = (
+            read_hdf5(Path(path)) if h5py.is_hdf5(path) else read_table(Path(path), _TIME_NAMES)
+        )
         time = columns.find(*_TIME_NAMES)
         if time is None:
             raise InputError(

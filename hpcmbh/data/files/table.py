@@ -91,7 +91,11 @@ def _separator(line: str) -> str:
     if ";" in unquoted:
         return ";"
     # Tabs that pad columns count as spaces, but one tab between fields can mark an empty one.
-    if "\t" in unquoted and not re.search(r"\t\t|,\s", unquoted) and " " not in _UNIT.sub("", unquoted):
+    if (
+        "\t" in unquoted
+        and not re.search(r"\t\t|,\s", unquoted)
+        and " " not in _UNIT.sub("", unquoted)
+    ):
         return "\t"
     return "," if "," in unquoted else _SPACES
 
@@ -101,7 +105,10 @@ def _fields(line: str) -> list[str]:
     if separator == _SPACES:
         joined = _UNIT.sub(lambda unit: f"({''.join(unit[1].split())})", line)
         line, separator = " ".join(joined.split()), " "
-    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    return [
+        field.strip()
+        for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
 
 
 def _header(preamble: list[str], leading_names: tuple[str, ...]) -> list[str]:
