@@ -1,0 +1,135 @@
+"""Workers on this machine, with no MPI. Each is a fresh Python at the end of a socket pair.
+
+They never import the user's script, so it needs no ``__main__`` guard, and a notebook works too.
+"""
+
+import faulthandler
+import os
+import selectors
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from hpcmbh.campaign import signals
+from hpcmbh.campaign.pool import Pool
+from hpcmbh.campaign.worker import serve
+from hpcmbh.errors import RunError
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[3:]; from hpcmbh.campaign.local import work; "
+    "work(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+
+class LocalPool(Pool):
+    """A pool of child processes."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._lines: list[Connection] = []
+        self._selector = selectors.DefaultSelector()
+        # A child inherits the mask, so no signal can kill it before its handlers are in place.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals.STOPPING)
+        try:
+            for worker in range(size):
+                self._spawn(worker)
+        except OSError as error:
+            self.close()
+            raise RunError(f"cannot start {size} workers: {error}; give fewer with -n") from error
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _spawn(self, worker: int) -> None:
+        ours, theirs = socket.socketpair()
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # for a stall in mid-message
+            ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(self._limit), 0))
+        ours.setblocking(True)
+        theirs.setblocking(True)
+        with theirs:
+            arguments = [str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)]
+            command = [sys.executable, "-c", _PROGRAM, *arguments]
+            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+        self._children.append(child)
+        self._lines.append(Connection(ours.detach()))
+        self._selector.register(self._lines[worker], selectors.EVENT_READ, worker)
+
+    def _broken(self, worker: int, error: Exception) -> RunError:
+        self._selector.unregister(self._lines[worker])
+        if isinstance(error, BlockingIOError):
+            return self.stalled(worker)
+        child = self._children[worker]
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(1)
+        status = child.returncode or 0
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return self.lost(worker, f"died ({cause})")
+
+    def _send(self, worker: int, task: bytes) -> None:
+        try:
+            self._lines[worker].send_bytes(task)
+        except OSError as error:
+            raise self._broken(worker, error) from None
+
+    def _receive(self, timeout: float) -> list[tuple[int, bytes]]:
+        messages = []
+        for key, _ in self._selector.select(timeout):
+            try:
+                messages.append((key.data, self._lines[key.data].recv_bytes()))
+            except (EOFError, OSError) as error:
+                if messages:  # hand these over first: the broken line will be ready again
+                    break
+                raise self._broken(key.data, error) from None
+        return messages
+
+    def _interrupt(self, worker: int) -> None:
+        self._children[worker].send_signal(signal.SIGUSR1)
+
+    def name(self, worker: int) -> str:
+        """Return what messages call a worker."""
+        return f"rank {worker + 1} (process {self._children[worker].pid})"
+
+    def close(self) -> None:
+        """End the workers. They write no results, so they have nothing to finish."""
+        for child in self._children:
+            child.kill()
+        for child, line in zip(self._children, self._lines, strict=True):
+            child.wait()
+            line.close()
+        self._selector.close()
+
+
+class _SocketLink:
+    def __init__(self, descriptor: int) -> None:
+        self._line = Connection(descriptor)
+        self._task = b""
+
+    def wait(self) -> bool:
+        try:
+            self._task = self._line.recv_bytes()
+        except (EOFError, OSError):
+            return False
+        return True
+
+    def receive(self) -> bytes:
+        task, self._task = self._task, b""
+        return task
+
+    def send(self, message: bytes) -> None:
+        with suppress(ConnectionError):  # the master has died, and so will this process
+            self._line.send_bytes(message)
+
+    def tend(self) -> None:
+        pass
+
+
+def work(descriptor: int, master: int) -> None:
+    """Be a worker of the process ``master``."""
+    faulthandler.enable()
+    with signals.handled():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.STOPPING)
+        serve(_SocketLink(descriptor), master)
