@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 from scipy.interpolate import BSpline
 
-from hpcmbh.data.noise_estimate_bands import FULL_BINS, Bands, measure_bands
+from hpcmbh.data.noise_estimate_bands import FOREGROUND, FULL_BINS, Bands, measure_bands
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.physics.constants import DAY, SPEED_OF_LIGHT, YEAR
@@ -17,7 +17,6 @@ _FEWEST_SAMPLES = 512
 _KNOT_SPACING = 0.12  # in ln f
 _OUTLIER = 4.0  # standard deviations above the smooth curve at which a band holds a line
 _NULL_WIDTH = 1e-3  # Hz
-_FOREGROUND = 3e-4, 8e-3  # Hz; outside this the galaxy adds little
 _BELOW_NULLS = 5e-5, 2.5e-2  # Hz; where curves are compared
 
 
@@ -70,7 +69,7 @@ def tdi_generation_of(estimate: NoiseEstimate) -> int | None:
     The generations differ by f^2 at low frequencies, so the noise's level does not matter.
     """
     f = _comparable(estimate)
-    f = f[(f < _FOREGROUND[0]) | (f > _FOREGROUND[1])]
+    f = f[(f < FOREGROUND[0]) | (f > FOREGROUND[1])]
     if len(f) < 8:
         return None
     first, second = (
@@ -191,13 +190,12 @@ def _fit_spline(x: np.ndarray, y: np.ndarray, variance: np.ndarray) -> BSpline:
 
 
 def _raise_lines(smooth: NoiseEstimate, bands: Bands) -> NoiseEstimate:
-    """Lift the curve to the measured level where that is clearly higher, with sloping sides."""
+    """Lift the curve to the measured level wherever that is clearly higher, and beside it."""
     excess = np.log(bands.levels / smooth.at(bands.frequencies))
     # A narrow band has too few pixels to tell a line from a loud chirp.
     is_line = (excess > _OUTLIER / np.sqrt(bands.counts)) & (bands.bins >= FULL_BINS)
     near_line = np.convolve(is_line, np.ones(3), "same") > 0
     excess = np.where(near_line, np.maximum(excess, 0), 0)
-    excess = np.maximum(excess, np.convolve(excess, [0.25, 0.5, 0.25], "same"))
     changed = np.convolve(excess, np.ones(3), "same") > 0
     grid = np.union1d(smooth.frequencies, bands.frequencies[changed])
     lift = np.interp(grid, bands.frequencies, excess, left=0)

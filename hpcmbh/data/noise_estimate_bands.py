@@ -13,12 +13,16 @@ from scipy import fft, ndimage, special
 from hpcmbh.data.stream import Stream
 from hpcmbh.physics.constants import DAY
 
+FOREGROUND = 3e-4, 8e-3
+"""Outside these frequencies in Hz, the galaxy adds little noise."""
+
 _LOWEST_FREQUENCY = 1.6e-5
 _RELATIVE_SPACING = 0.15  # any wider, and a steep spectrum would bias the level
 _FEWEST_BINS, FULL_BINS = 4, 32
 _KAISER = 8.0  # a merger then leaks less than 1e-6 of its power past three pixels
 _FALSE_TRANSIENT = 1e-5  # the chance that a pixel of noise is dropped
 _MARGIN = 2  # pixels dropped on each side of a loud one
+_RUN, _RUN_INDEPENDENT = 9, 3.5  # pixels averaged to find a slow inspiral, and their worth
 _BATCH_BINS = 2**16
 
 
@@ -49,7 +53,9 @@ def measure_bands(stream: Stream, resolution: float) -> Bands:
             bins = centres[batch, None] + offsets
             series = [fft.ifft(row[bins] * window, pixels, norm="forward") for row in spectra]
             power = scale * np.sum([z.real**2 + z.imag**2 for z in series], axis=0)
-            levels[batch], share = _level_without_transients(power, exposure, len(spectra))
+            # Higher up, a slow swell in power is the foreground's, and belongs in the level.
+            steady = centres[batch] * step < FOREGROUND[0]
+            levels[batch], share = _level_without_transients(power, exposure, len(spectra), steady)
             counts[batch] = share * spacing * len(spectra)
     return Bands(centres * step, levels, counts, spacings)
 
@@ -76,14 +82,22 @@ def _layout(last_bin: int, step: float, resolution: float) -> tuple[np.ndarray, 
 
 
 def _level_without_transients(
-    power: np.ndarray, exposure: np.ndarray, channels: int
+    power: np.ndarray, exposure: np.ndarray, channels: int, steady: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's mean over its quiet pixels, and the share of the time that they cover."""
+    """Return each row's mean over its quiet pixels, and the share of the time that they cover.
+
+    In the rows marked ``steady``, a run of mildly loud pixels is a transient too.
+    """
     median, loud = special.gammainccinv(channels, [0.5, _FALSE_TRANSIENT]) / channels
+    worth = _RUN_INDEPENDENT * channels
+    loudness = power / loud
+    runs = ndimage.uniform_filter1d(power[steady], _RUN, mode="wrap")
+    runs *= worth / special.gammainccinv(worth, _FALSE_TRANSIENT)
+    loudness[steady] = np.maximum(loudness[steady], runs)
     inside = exposure > 0.5
     level = np.median(power[:, inside] / exposure[inside], axis=1) / median
     for _ in range(4):
-        dropped = power > loud * level[:, None]
+        dropped = loudness > level[:, None]
         quiet = ~ndimage.maximum_filter1d(dropped, 2 * _MARGIN + 1, mode="wrap")
         covered = quiet @ exposure
         mean = np.sum(power, axis=1, where=quiet) / np.maximum(covered, 1)
