@@ -12,6 +12,7 @@ import time
 import numpy as np
 import peers_source
 from bbhx.likelihood import HeterodynedLikelihood
+from bbhx.utils.transform import tLfromSSBframe
 from bbhx.waveformbuild import BBHWaveformFD
 from gbgpu.gbgpu import GBGPU
 from lisatools.detector import scirdv1
@@ -31,10 +32,14 @@ def microseconds(call, batch, seconds=1.0):
 
 
 def bbhx_arguments(p):
+    # BBHx 1.2.3's signal arrives a second Doppler delay late. Unless that is taken off, the sky
+    # modes do not share an arrival time, and every jump between them fails.
+    merger = p["coalescence_time"]
+    delay = tLfromSSBframe(merger, p["ecliptic_longitude"], p["ecliptic_latitude"]) - merger
     return np.array([
         p["mass_1"], p["mass_2"], p["chi_1"], p["chi_2"], p["luminosity_distance"] * MEGAPARSEC,
         p["phase"], 0 * p["phase"], p["inclination"], p["ecliptic_longitude"],
-        p["ecliptic_latitude"], p["psi"], p["coalescence_time"],
+        p["ecliptic_latitude"], p["psi"], merger - delay,
     ])  # fmt: skip
 
 
