@@ -86,7 +86,9 @@ def main():
     args = parser.parse_args()
     report = {"bbhx": {nodes: time_bbhx(nodes) for nodes in args.nodes}, "gbgpu": time_gbgpu()}
     if args.sample:
-        report["bbhx_eryn"] = peers_source.sample(bbhx_likelihood(128)[0], args.sample, args.seed)[1]
+        report["bbhx_eryn"] = peers_source.sample(bbhx_likelihood(128)[0], args.sample, args.seed)[
+            1
+        ]
     print(json.dumps(report))
 
 

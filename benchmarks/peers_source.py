@@ -64,7 +64,8 @@ def sample(log_likelihood, steps, seed):
     truth = coordinates(SOURCE)
     bounds = [
         (truth[0] - 0.1, truth[0] + 0.1), (0.05, 1), (-0.99, 0.99), (-0.99, 0.99), (1e2, 1e6),
-        (0, np.pi), (-1, 1), (0, 2 * np.pi), (-1, 1), (0, np.pi), (truth[10] - 3e3, truth[10] + 3e3),
+        (0, np.pi), (-1, 1), (0, 2 * np.pi), (-1, 1), (0, np.pi),
+        (truth[10] - 3e3, truth[10] + 3e3),
     ]  # fmt: skip
     sampler = EnsembleSampler(
         WALKERS,

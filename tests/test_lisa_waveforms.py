@@ -12,7 +12,10 @@ from hpcmbh.physics import waveform as slots
 from hpcmbh.physics.constants import SOLAR_MASS_SECONDS
 from hpcmbh.physics.registry import find_waveform
 
-PHENOMD, DRIFTING = find_waveform("mbhb", "phenomd", "lisa"), find_waveform("dwd", "drifting", "lisa")
+PHENOMD, DRIFTING = (
+    find_waveform("mbhb", "phenomd", "lisa"),
+    find_waveform("dwd", "drifting", "lisa"),
+)
 VECTORS = json.loads(Path(__file__).with_name("lisa_vectors.json").read_text())
 SHAPE = np.array([1.2e6, 0.22, 0.5, 0.3, 2.5e7, 3e-3, 1e-15, 1.0, 0.6])
 SETTINGS = np.array([0, 1, 0.3, 0.2, 2.5e9])

@@ -54,7 +54,9 @@ def test_other_detectors(psd):
 
 def test_a_week_reaches_down_to_2e_5_hz():
     f = np.array([2e-5])
-    ratios = [estimate_noise(simulate(SANGRIA, 7, 100.0, seed=n)).at(f) / SANGRIA(f) for n in range(30)]
+    ratios = [
+        estimate_noise(simulate(SANGRIA, 7, 100.0, seed=n)).at(f) / SANGRIA(f) for n in range(30)
+    ]
     assert np.std(ratios) < 0.4
     assert abs(np.mean(ratios) - 1) < 0.02 + 4 * np.std(ratios) / np.sqrt(30)
 

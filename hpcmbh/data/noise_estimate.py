@@ -58,7 +58,8 @@ def estimate_noise(
         raise InputError("the data hold no noise to estimate; name a noise curve or a PSD file")
     generation = None
     if stream.channels == ("A", "E"):
-        generation = tdi_generation_of(NoiseEstimate(bands.frequencies, bands.levels))
+        rough = NoiseEstimate(bands.frequencies, bands.levels)
+        generation = tdi_generation_of(rough) or stream.tdi_generation
     smooth = _smooth_curve(bands, generation, 1 / stream.duration, 0.5 / stream.cadence)
     return _raise_lines(smooth, bands) if lines else smooth
 
@@ -117,7 +118,7 @@ def contradiction(
 
 def _comparable(estimate: NoiseEstimate) -> np.ndarray:
     """Return eight frequencies an octave, where the data say enough and there is no null."""
-    f = 2 ** np.arange(*np.log2(_BELOW_NULLS), 1 / 8)
+    f = np.geomspace(_BELOW_NULLS[0], _BELOW_NULLS[1], 73)
     return np.asarray(f[(f >= estimate.frequencies[0]) & (f <= estimate.frequencies[-1])])
 
 
@@ -157,7 +158,9 @@ def _smooth_curve(
     f, levels, counts = bands.frequencies[usable], bands.levels[usable], bands.counts[usable]
     # The logarithm of a mean of exponential variables has a known bias and variance.
     bias, variance = special.digamma(counts) - np.log(counts), special.polygamma(1, counts)
-    spline = _fit_spline(np.log(f), np.log(levels / _expected_shape(f, generation)) - bias, variance)
+    spline = _fit_spline(
+        np.log(f), np.log(levels / _expected_shape(f, generation)) - bias, variance
+    )
 
     grid = np.geomspace(lowest, highest, 400)
     if generation is not None:

@@ -71,7 +71,7 @@ def _layout(last_bin: int, step: float, resolution: float) -> tuple[np.ndarray, 
     """Return each band's central bin and its distance to the next. It is three times that wide."""
     widest = max(FULL_BINS, round(resolution / step))
     centre = max(2 * _FEWEST_BINS, min(round(_LOWEST_FREQUENCY / step), last_bin // 20))
-    bands = []
+    bands: list[tuple[int, int]] = []
     while True:
         spacing = min(max(round(_RELATIVE_SPACING * centre), _FEWEST_BINS), widest)
         if centre + 3 * spacing // 2 > last_bin:

@@ -46,7 +46,7 @@ def powers(x: float) -> tuple[float, float]:
 def _region_phase(
     c: Pointer, region: int, x: float, log_x: float, root: float
 ) -> tuple[float, float]:
-    """Return Psi and its derivative as the inspiral (0), the middle (1) or the merger (2) has it."""
+    """Return Psi and its derivative as in the inspiral (0), the middle (1) or the merger (2)."""
     over_x, square = 1 / x, root * root
     if region == 0:
         v = _CBRT_PI * square * square
