@@ -100,6 +100,7 @@ def test_the_generation_shows_at_any_level(generation, cadence):
 def test_contradictions_are_named():
     estimate = estimate_noise(simulate(SANGRIA))
     assert contradiction(estimate, "sangria") is None
+    assert contradiction(estimate_noise(simulate(SANGRIA, 0.01, 1.0)), "sangria") is None
     assert "generation 1, not 2" in contradiction(estimate, "sangria", tdi_generation=2)
     assert "times the curve mldc" in contradiction(estimate, "mldc")
     assert tdi_generation_of(estimate_noise(simulate(np.ones_like))) is None

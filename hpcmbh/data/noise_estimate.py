@@ -103,6 +103,7 @@ def contradiction(
     if found not in (None, tdi_generation):
         return f"the noise has the shape of TDI generation {found}, not {tdi_generation}"
     f = _comparable(estimate)
+    f = f[f > FULL_BINS * estimate.frequencies[0]]  # the table starts at the first Fourier bin
     if len(f) == 0:
         return None
     named = noise_psd(
