@@ -105,5 +105,5 @@ def _check_frequency(frequency: float, grid: Stream | Simulation, key: Key) -> N
         raise Mistake(
             key,
             f"this reaches {frequency:.3g} Hz, which a cadence of {grid.cadence:g} s would alias; "
-            f"stay below {0.5 / grid.cadence:.3g} Hz, or use a cadence under {0.5 / frequency:.3g} s",
+            f"stay below {0.5 / grid.cadence:.3g} Hz, or sample every {0.5 / frequency:.3g} s",
         )

@@ -51,7 +51,7 @@ class Injection(Section):
 
     @classmethod
     def spelled_out(cls, given: Any) -> Any:
-        """Accept parameters beside ``kind`` and ``waveform``. Only white dwarfs have a frequency."""
+        """Accept parameters beside ``kind`` and ``waveform``. A frequency means a white dwarf."""
         if not isinstance(given, Mapping) or not isinstance(given.get("parameters", {}), Mapping):
             return given
         parameters = {**given, **given.get("parameters", {})}

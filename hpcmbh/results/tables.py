@@ -119,7 +119,7 @@ def _parameters(source: Source, truth: Truth | None) -> Table:
 
 def _campaign(run: Run) -> Iterator[RenderableType]:
     counts = tally(run)
-    yield f"{run.path}: {counts.analysed} of {counts.drawn} data sets analysed, {counts.failed} failed."
+    yield f"{run.path}: {counts.analysed} of {counts.drawn} data sets done, {counts.failed} failed."
     yield (
         f"Injected sources: {counts.found} found, {counts.missed} missed. "
         f"Detections that match none: {counts.spurious}."

@@ -53,7 +53,7 @@ def read_stream(path: str | Path, detector: str | None = None) -> Stream:
 
 
 def write_stream(path: str | Path, stream: Stream) -> None:
-    """Write a stream in the format that the suffix names. TDI goes to HDF5 as X, Y, Z with T = 0."""
+    """Write in the format that the suffix names. A and E go to HDF5 as X, Y, Z with T = 0."""
     path = Path(path)
     check_suffix(path, SUFFIXES)
     channels = dict(zip(stream.channels, stream.strain, strict=True))
@@ -76,10 +76,11 @@ def _channel_names(columns: Columns, detector: str | None) -> tuple[str, ...]:
     if detector in present or (detector is None and present):
         return present[detector or next(iter(present))]
     wanted = _LAYOUTS[detector] if detector else sum(_LAYOUTS.values(), ())
+    found = ", ".join(list(columns.values)[:12])
     remedy = f"set detector: {next(iter(present))}" if present else "name them so in the header"
     raise InputError(
         f"{f'the detector {detector}' if detector else 'hpcmbh'} needs the channels "
-        f"{' or '.join(wanted)}, but the columns are {', '.join(list(columns.values)[:12])}; {remedy}"
+        f"{' or '.join(wanted)}, but the columns are {found}; {remedy}"
     )
 
 

@@ -30,14 +30,13 @@ def read_table(path: Path, leading_names: tuple[str, ...]) -> Columns:
         raise InputError(f"a text table is at most {limits.TABLE_BYTES:,} bytes; use HDF5")
     preamble, first_row = _preamble(path)
     separator = _separator(first_row)
-    labels = _header(preamble, leading_names)
-    width = len(_fields(first_row))
-    if not labels:
-        labels = [str(number) for number in range(1, width + 1)]
     cells = _cells(path, len(preamble), separator)
+    labels = _header(preamble, leading_names, len(cells)) or [
+        str(number) if np.isfinite(cell).any() else "" for number, cell in enumerate(cells, start=1)
+    ]
     columns = Columns({}, place=lambda row: f"line {_line_of(path, len(preamble), row)}")
-    if separator == _SPACES:
-        labels = [label for label in labels if label]
+    # In "t,A,E,T", the T is a channel.
+    labels = ["T channel" if label == "T" and "t" in labels else label for label in labels]
     while len(labels) > len(cells) and not labels[-1]:
         labels.pop()
     if len(labels) > len(cells) or any(np.isfinite(extra).any() for extra in cells[len(labels) :]):
@@ -76,13 +75,13 @@ def _preamble(path: Path) -> tuple[list[str], str]:
             if "\0" in line:
                 raise InputError("this is neither HDF5 nor UTF-8 text; save it as one of the two")
             row = line.partition("#")[0].strip("\n")
-            fields = [field for field in _fields(row) if field]
-            numeric = [bool(_NUMBER.fullmatch(field)) for field in fields]
-            if 2 * sum(numeric) > len(fields):
+            numeric = [bool(_NUMBER.fullmatch(field)) for field in _fields(row) if field]
+            if sum(numeric) >= 2 and (numeric[0] or 2 * sum(numeric) > len(numeric)):
                 return lines, row
             lines.append(line.strip("\n"))
     raise InputError(
-        "no rows of numbers were found; write a header, then one row for each time or frequency"
+        "no rows of numbers were found; write a header, then a time or frequency and its values "
+        "in each row, with commas, semicolons, tabs or spaces between them"
     )
 
 
@@ -111,13 +110,17 @@ def _fields(line: str) -> list[str]:
     ]
 
 
-def _header(preamble: list[str], leading_names: tuple[str, ...]) -> list[str]:
-    """Return the labels of the last line that names a leading column, commented out or not."""
-    for line in reversed(preamble):
+def _header(preamble: list[str], leading_names: tuple[str, ...], width: int) -> list[str]:
+    """Return the labels of the line that names a leading column, though it be commented out.
+
+    A remark can name one too, so prefer the last line of the right width that is no comment.
+    """
+    candidates = []
+    for number, line in enumerate(preamble):
         labels = _fields(line.lstrip("#% ").partition("#")[0])
-        if len(labels) > 1 and any(_UNIT.sub("", x).lower() in leading_names for x in labels):
-            return labels
-    return []
+        if any(_UNIT.sub("", label).lower() in leading_names for label in labels):
+            candidates.append((len(labels) == width, "#" not in line, number, labels))
+    return max(candidates)[-1] if candidates else []
 
 
 def _cells(path: Path, skipped: int, separator: str) -> list[np.ndarray]:
@@ -127,14 +130,19 @@ def _cells(path: Path, skipped: int, separator: str) -> list[np.ndarray]:
     with _open(path) as file:
         for _ in range(skipped):
             file.readline()
+        start = file.tell()
+        # Between semicolons or tabs, a comma can only be a decimal one.
+        opening = re.sub("#.*", "", file.read(_LONGEST_LINE))
+        decimal = "," if separator in ";\t" and "." not in opening else "."
+        file.seek(start)
         try:
             table = pd.read_csv(
                 file,
                 sep=separator,
                 header=None,
+                decimal=decimal,
                 comment="#",
                 skipinitialspace=True,
-                float_precision="round_trip",
                 nrows=limits.SAMPLES + 1,
             )
         except pd.errors.ParserError as error:

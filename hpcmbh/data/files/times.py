@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcmbh.errors import InputError
 
-_JITTER = 1e-6
+_JITTER = 1e-4
 """The error, in cadences, that any time may have."""
 _WORST_ROUNDING = 0.2
 """Past this many cadences, rounding could hide a missing sample."""
@@ -21,25 +21,32 @@ def even_grid(times: np.ndarray, place: Callable[[int], str]) -> tuple[float, fl
         )
     index = np.arange(len(times))
     start, cadence = float(times[0]), float(times[-1] - times[0]) / (len(times) - 1)
-    error = np.abs(times - start - cadence * index).max()
-    if cadence > 0 and error <= _JITTER * cadence:
+    errors = np.abs(times - start - cadence * index)
+    if cadence > 0 and errors.max() <= _JITTER * cadence:
         return start, _shortest(cadence, 2 * np.spacing(np.abs(times).max()) / len(times))
-    rounding = _rounding(times)
-    if cadence > 0 and error <= 2 * min(rounding, _WORST_ROUNDING * cadence):
+    rounding = _rounding(times, errors)
+    if cadence > 0:
         # Rounding errors average out in a fit through all the times.
-        cadence, start = map(float, np.polyfit(index, times, 1))
-        return _shortest(start, rounding), _shortest(cadence, 0.1 * rounding / len(times))
+        allowed = 1.8 * np.minimum(rounding, _WORST_ROUNDING * cadence) + _JITTER * cadence
+        cadence, start = map(float, np.polyfit(index, times, 1, w=1 / allowed))
+        if (np.abs(times - start - cadence * index) <= allowed).all():
+            drift = 0.1 * rounding.max() / len(times)
+            return _shortest(start, 0.1 * allowed[0]), _shortest(cadence, drift)
     raise InputError(_unevenness(times, rounding, place))
 
 
-def _rounding(times: np.ndarray) -> float:
-    """Return the most by which printing, or single precision, can have moved the largest time."""
-    sample = times[np.argsort(np.abs(times))[-32:]]
-    largest = float(np.abs(sample).max()) or 1.0
-    digits = next(d for d in range(1, 18) if all(float(f"{t:.{d}g}") == t for t in sample))
-    printed = 0.5 * 10.0 ** (np.floor(np.log10(largest)) + 1 - digits)
-    single = largest < 1e30 and np.array_equal(sample.astype(np.float32), sample)
-    return float(max(printed, np.spacing(largest) * (2.0**28 if single else 1.0)))
+def _rounding(times: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Return the most by which printing, or single precision, can have moved each time.
+
+    The digits are counted all along the grid, and on the times that are furthest off it.
+    """
+    sample = [*times[:: len(times) // 32 + 1].tolist(), *times[np.argsort(errors)[-32:]].tolist()]
+    digits = next(n for n in range(1, 18) if all(float(f"{t:.{n}g}") == t for t in sample))
+    decimals = next((n for n in range(17) if all(round(t, n) == t for t in sample)), 17)
+    sizes = np.clip(np.abs(times), 1e-30, 1e30)
+    last_digit = np.maximum(np.floor(np.log10(sizes)) + 1 - digits, -decimals)
+    single = all(abs(t) < 1e30 and float(np.float32(t)) == t for t in sample)
+    return np.maximum(0.5 * 10.0**last_digit, np.spacing(sizes) * (2.0**28 if single else 1.0))
 
 
 def _shortest(value: float, tolerance: float) -> float:
@@ -48,16 +55,17 @@ def _shortest(value: float, tolerance: float) -> float:
     return next(c for c in candidates if abs(c - value) <= tolerance)
 
 
-def _unevenness(times: np.ndarray, rounding: float, place: Callable[[int], str]) -> str:
+def _unevenness(times: np.ndarray, rounding: np.ndarray, place: Callable[[int], str]) -> str:
     steps = np.diff(times)
     usual = float(np.median(steps))
     if usual < 0:
         return "the times fall; sort the rows by rising time"
-    odd = np.flatnonzero(np.abs(steps - usual) > min(4 * rounding, 0.5 * usual) + _JITTER * usual)
-    if usual == 0 or (len(odd) > len(steps) // 20 and rounding > _WORST_ROUNDING * usual):
+    slack = np.minimum(2 * (rounding[1:] + rounding[:-1]), 0.4 * usual) + _JITTER * usual
+    odd = np.flatnonzero(np.abs(steps - usual) > slack)
+    if usual == 0 or (len(odd) > len(steps) // 20 and rounding.max() > _WORST_ROUNDING * usual):
         return "the times are uneven, or have too few digits to tell; print them in full"
     if not odd.size:
-        return "the times drift off an even grid; resample the data to one cadence"
+        return "the times are uneven: they drift off their grid; resample the data to one cadence"
     row = int(odd[0])
     span = f"t goes from {times[row]:.12g} to {times[row + 1]:.12g} s"
     more = f" (the first of {len(odd)} such places)" if len(odd) > 1 else ""
