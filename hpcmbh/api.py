@@ -48,7 +48,7 @@ def simulate(
 
     ``injection`` picks one data set of an injection campaign, counting from 0.
     """
-    from hpcmbh.inference.observation import simulate_job
+    from hpcmbh.inference.simulation import simulate_job
 
     if output is not None:
         check_suffix(Path(output), SUFFIXES)

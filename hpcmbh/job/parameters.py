@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from hpcmbh.job.section import Mistake, unknown
-from hpcmbh.physics.parameters import UNITS
+from hpcmbh.physics.names import UNITS
 from hpcmbh.physics.units import to_number
 
 Value = TypeVar("Value")

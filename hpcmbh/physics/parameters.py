@@ -1,4 +1,4 @@
-"""Sources' named parameters, and their translation to what the kernels read."""
+"""A source as the kernels read it, and its translation to and from named parameters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,39 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hpcmbh.physics.names import derived, symmetric_mass_ratio
 from hpcmbh.physics.waveform import ETA, SHAPE_NAMES, Waveform
-
-UNITS = {
-    **dict.fromkeys(
-        ("mass_1", "mass_2", "total_mass", "chirp_mass", "reduced_mass"), "solMass"
-    ),
-    **dict.fromkeys(("mass_ratio", "chi_1", "chi_2"), ""),
-    "coalescence_time": "s",
-    "frequency": "Hz",
-    "frequency_derivative": "Hz/s",
-    "luminosity_distance": "Mpc",
-    "amplitude": "",
-    **dict.fromkeys(("ecliptic_longitude", "ecliptic_latitude"), "rad"),
-    **dict.fromkeys(("inclination", "psi", "phase"), "rad"),
-}
-"""Every parameter's unit. Masses are redshifted, and times are at the solar-system barycentre."""
-
-
-def symmetric_mass_ratio(mass_ratio: Any) -> Any:
-    """Return eta = m1 m2 / (m1 + m2)^2."""
-    return mass_ratio / (1 + mass_ratio) ** 2
-
-
-def derived(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Add the other masses to a chirp mass and a mass ratio, and put all in the order of UNITS."""
-    values = dict(parameters)
-    if "mass_ratio" in values:
-        ratio = values["mass_ratio"]
-        eta = symmetric_mass_ratio(ratio)
-        total = values["chirp_mass"] * eta**-0.6
-        values.update(total_mass=total, reduced_mass=total * eta)
-        values.update(mass_1=total / (1 + ratio), mass_2=total * ratio / (1 + ratio))
-    return {name: values[name] for name in UNITS if name in values}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +23,7 @@ class Source:
     amplitudes: np.ndarray
 
     @classmethod
-    def from_parameters(
-        cls, waveform: Waveform, parameters: Mapping[str, float]
-    ) -> "Source":
+    def from_parameters(cls, waveform: Waveform, parameters: Mapping[str, float]) -> "Source":
         """Build one source from a chirp mass, a mass ratio and the waveform's other names."""
         shape = np.array([float(parameters.get(name, 0.0)) for name in SHAPE_NAMES])
         shape[ETA] = symmetric_mass_ratio(parameters.get("mass_ratio", 1.0))
@@ -64,11 +31,13 @@ class Source:
         if waveform.scale_name == "luminosity_distance":
             scale = 1 / scale
         hands = np.array([1, -1])
-        angles = (
-            waveform.phase_factor * parameters["phase"] + 2 * parameters["psi"] * hands
-        )
+        angles = waveform.phase_factor * parameters["phase"] + 2 * parameters["psi"] * hands
         sizes = scale * (1 + hands * np.cos(parameters["inclination"])) ** 2 / 4
         return cls(waveform, shape, (sizes * np.exp(1j * angles)).view(float))
+
+    def record(self) -> dict[str, Any]:
+        """Return the source as plain values that can be stored."""
+        return {"kind": self.waveform.kind, "shape": self.shape, "amplitudes": self.amplitudes}
 
     @property
     def circular(self) -> np.ndarray:
@@ -84,9 +53,7 @@ class Source:
     ) -> np.ndarray:
         """Return z_R B_R + z_L B_L by channel and point, as `Waveform.combine` does."""
         shapes, amplitudes = np.atleast_2d(self.shape, self.amplitudes)
-        values = self.waveform.combine(
-            shapes, amplitudes, settings, points, channels, origin
-        )
+        values = self.waveform.combine(shapes, amplitudes, settings, points, channels, origin)
         return values if self.shape.ndim > 1 else values[0]
 
     def parameters(self, rng: np.random.Generator | None = None) -> dict[str, Any]:
@@ -97,30 +64,21 @@ class Source:
         must; without it, ``psi`` is below pi/2.
         """
         waveform = self.waveform
-        values = {
-            name: self.shape[..., SHAPE_NAMES.index(name)]
-            for name in waveform.shape_names
-        }
+        values = {name: self.shape[..., SHAPE_NAMES.index(name)] for name in waveform.shape_names}
         if "symmetric_mass_ratio" in values:
             eta = values.pop("symmetric_mass_ratio")
-            values["mass_ratio"] = (
-                4 * eta / (1 + np.sqrt(np.maximum(1 - 4 * eta, 0))) ** 2
-            )
+            values["mass_ratio"] = 4 * eta / (1 + np.sqrt(np.maximum(1 - 4 * eta, 0))) ** 2
         right, left = np.moveaxis(self.circular, -1, 0)
         root_right, root_left = np.sqrt(abs(right)), np.sqrt(abs(left))
         scale = (root_right + root_left) ** 2
-        values[waveform.scale_name] = (
-            scale if waveform.scale_name == "amplitude" else 1 / scale
-        )
+        values[waveform.scale_name] = scale if waveform.scale_name == "amplitude" else 1 / scale
         values["inclination"] = 2 * np.arctan2(np.sqrt(root_left), np.sqrt(root_right))
         psi = (np.angle(right) - np.angle(left)) % (2 * np.pi) / 4
         period, turns = 2 * np.pi / abs(waveform.phase_factor), np.zeros(psi.shape)
         if rng is not None:
             psi = psi + np.pi / 2 * rng.integers(2, size=psi.shape)
             turns += rng.integers(abs(waveform.phase_factor), size=psi.shape)
-        phase = (
-            np.angle(right) - 2 * psi
-        ) / waveform.phase_factor % period + period * turns
+        phase = (np.angle(right) - 2 * psi) / waveform.phase_factor % period + period * turns
         values.update(psi=psi, phase=phase)
         if self.shape.ndim == 1:
             values = {name: float(value) for name, value in values.items()}  # type: ignore[misc]

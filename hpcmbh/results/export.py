@@ -9,7 +9,7 @@ import numpy as np
 import hpcmbh
 from hpcmbh.errors import InputError
 from hpcmbh.output import check_suffix, optional_library, replacing
-from hpcmbh.physics.parameters import UNITS
+from hpcmbh.physics.names import UNITS
 from hpcmbh.results.catalogue import ldc_catalogue
 from hpcmbh.results.run import Run, load
 from hpcmbh.results.sky import write_sky_map

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcmbh.physics.parameters import UNITS, derived
+from hpcmbh.physics.names import UNITS, derived
 
 Values = dict[str, float]
 DERIVED = ("mass_1", "mass_2", "total_mass", "reduced_mass")

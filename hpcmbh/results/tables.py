@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from hpcmbh.physics.parameters import UNITS
+from hpcmbh.physics.names import UNITS
 from hpcmbh.results.injections import calibration, tally
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import Source, Truth

@@ -25,9 +25,7 @@ def log_evidence(
     target: Target, lessons: Lessons, draws: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Return one ladder's estimate of ln Z, over the likelihood of a state whose own is zero."""
-    seen, visits = np.unique(
-        group_counts(draws, len(target.groups)), axis=0, return_counts=True
-    )
+    seen, visits = np.unique(group_counts(draws, len(target.groups)), axis=0, return_counts=True)
     counts = seen[np.argmax(visits)]
     groups = np.repeat(np.arange(len(counts)), counts)
     chain, beta = (
@@ -41,9 +39,11 @@ def log_evidence(
             chain.state[LOG_LIKELIHOOD],
         )
     weights += target.noise.marginal(gains) - beta * gains
-    prior = sum(
-        group.log_count_prior(k) for group, k in zip(target.groups, counts, strict=True)
-    )
-    return float(
-        logsumexp(weights) - np.log(len(weights) * visits.max() / len(draws)) + prior
-    )
+    prior = sum(group.log_count_prior(k) for group, k in zip(target.groups, counts, strict=True))
+    return float(logsumexp(weights) - np.log(len(weights) * visits.max() / len(draws)) + prior)
+
+
+def log_mean(logs: np.ndarray) -> tuple[float, float]:
+    """Return ln of the mean of some independent estimates, given as logs, and its variance."""
+    mean = logsumexp(logs) - np.log(len(logs))
+    return float(mean), float(np.exp(logs - mean).var(ddof=1) / len(logs))

@@ -1,0 +1,78 @@
+"""The science of a run: search, sample, and describe what was found."""
+
+from typing import Any
+
+import numpy as np
+
+from hpcmbh.campaign.analysis_sampling import Sampling
+from hpcmbh.campaign.analysis_search import Detection, Search
+from hpcmbh.campaign.analysis_tasks import run_all, run_one
+from hpcmbh.campaign.runner import Runner
+from hpcmbh.data.stream import Stream
+from hpcmbh.errors import InputError
+from hpcmbh.inference.description import describe_residual, describe_source
+from hpcmbh.inference.observation import Observation
+from hpcmbh.job.schema import Job
+from hpcmbh.physics.names import UNITS
+
+# Noise this much stronger than its curve would pass for sources, and shrink every error bar.
+_TOO_LOUD = 1.5
+
+
+def _check_noise(observation: Observation, residual: dict[str, Any]) -> None:
+    levels = residual["levels"]
+    if observation.estimates_noise or not len(levels) or np.median(levels) < _TOO_LOUD:
+        return
+    worst = int(np.argmax(levels))
+    raise InputError(
+        f"the data contradict the noise curve '{observation.job.noise.curve}': with every source "
+        f"found subtracted, the power is typically {np.median(levels):.2g} times the curve, and "
+        f"{levels[worst]:.2g} times near {1.4e3 * residual['octaves'][worst]:.2g} mHz. Name the "
+        "right curve, give a PSD file, or use 'noise: estimate'"
+    )
+
+
+def _describe(runner: Runner, detections: list[Detection]) -> list[dict[str, Any]]:
+    sources = [detection.source for detection in detections]
+    tasks = [(sources, index) for index in range(len(sources))]
+    described = run_all(runner, describe_source, "Fisher matrices", tasks)
+    return [
+        record | {"chains_agreeing": detection.chains_agreeing, "chains": detection.chains}
+        for record, detection in zip(described, detections, strict=True)
+    ]
+
+
+def analyse(job: Job, stream: Stream, runner: Runner, until: str | None = None) -> dict[str, Any]:
+    """Return a stream's results, laid out as docs/store.md says. ``until`` may be "search"."""
+    observation = Observation(job, stream)
+    runner.share(observation)
+    search = Search(observation, runner)
+    search.run()
+    residual = run_one(runner, describe_residual, "residual", search.sources)
+    _check_noise(observation, residual)
+
+    sampling = None if until == "search" else Sampling(observation, runner, search)
+    detections = sampling.run() if sampling else search.detections
+    sources = _describe(runner, detections)
+    order = np.argsort([-source["snr"] for source in sources], kind="stable")
+    results = {
+        "units": UNITS,
+        "noise": residual["noise"],
+        "search": {
+            "threshold": max(search.thresholds.values(), default=0.0),
+            "false_alarm": job.search.false_alarm,
+            **residual["residual"],
+            "chains": search.traces,
+        },
+    }
+    if sampling:
+        results["posterior"], posteriors = sampling.results(detections, order)
+        sources = [
+            source | posterior for source, posterior in zip(sources, posteriors, strict=True)
+        ]
+    for rank, index in enumerate(order):
+        if names := sources[index]["at_prior_edge"]:
+            runner.say(
+                f"source {rank}'s best fit is at the prior's edge in {names.replace(',', ', ')}"
+            )
+    return results | {"sources": {str(rank): sources[index] for rank, index in enumerate(order)}}

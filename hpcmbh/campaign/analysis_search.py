@@ -1,0 +1,168 @@
+"""Find, subtract and repeat, then refit everything together (Cornish & Porter, section 7)."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpcmbh.campaign.analysis_tasks import run_all, run_one
+from hpcmbh.campaign.runner import Runner
+from hpcmbh.inference.detection import (
+    agreement,
+    clusters,
+    fit,
+    overlaps,
+    screen,
+    search_chain,
+    threshold,
+)
+from hpcmbh.inference.observation import Observation, Stretch
+from hpcmbh.physics.parameters import Source
+
+# A source that only one chain reaches may be a side peak, so up to this many batches are run.
+_BATCHES = 3
+# The tiles' F may be a little below the exact one.
+_ALLOWANCE = 0.95
+# How many standard deviations one source must be able to shift another for them to be refitted
+# together: between passes, where only a ghost would matter, and at the end.
+_SHIFT_BETWEEN_PASSES, _SHIFT_AT_END = 2.0, 0.2
+
+
+@dataclass
+class Detection:
+    """A source, and how many of the chains that looked for it reached it."""
+
+    source: Source
+    chains_agreeing: int = 0
+    chains: int = 0
+
+
+def refit(
+    observation: Observation,
+    runner: Runner,
+    sources: list[Source],
+    groups: Sequence[Sequence[int]],
+    known: Sequence[Source],
+    rough: bool = False,
+) -> dict[int, float]:
+    """Polish each group of sources on a worker, in place. Return each one's gain in ln L."""
+    gains = {}
+    for result in run_all(runner, fit, "polishing", [(sources, g, known, rough) for g in groups]):
+        for index, record in result.items():
+            sources[int(index)], gains[int(index)] = observation.source(record), record["gain"]
+    return gains
+
+
+class Search:
+    """The whole search of an observation. `run` fills ``detections``, ``peaks`` and ``traces``.
+
+    ``peaks`` are each stretch's last chains' best points, with their F: what fell short.
+    """
+
+    def __init__(self, observation: Observation, runner: Runner) -> None:
+        self._observation, self._runner = observation, runner
+        self.thresholds: dict[str, float] = {}
+        self.detections: list[Detection] = []
+        self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
+        self.traces: dict[str, Any] = {}
+
+    @property
+    def sources(self) -> list[Source]:
+        """What has been found."""
+        return [detection.source for detection in self.detections]
+
+    def _room(self, kind: str) -> int:
+        most = self._observation.job.sources.of(kind).count[1]
+        return most - sum(source.waveform.kind == kind for source in self.sources)
+
+    def run(self) -> None:
+        """Search until a pass finds nothing more, or the prior allows no more."""
+        stretches = self._observation.stretches()
+        if stretches:
+            self.thresholds = run_one(self._runner, threshold, "threshold")
+        for number in itertools.count():
+            stretches = [stretch for stretch in stretches if self._room(stretch.kind)]
+            candidates = self._candidates(stretches, number)
+            if not self._confirm(list(candidates.values())):
+                break
+            # Subtracting a merger changes nothing in a month that was already quiet.
+            stretches = [s for s in stretches if s in candidates or s.mergers is None]
+        observation = self._observation
+        if len(self.detections) > 1 or observation.estimates_noise:
+            self._refit_linked(0, _SHIFT_AT_END)
+
+    def _candidates(self, stretches: list[Stretch], number: int) -> dict[Stretch, Detection]:
+        """Run a pass's chains. Return each stretch's best peak if loud enough, loudest first."""
+        chains, found = self._observation.job.search.chains, self.sources
+        ends: dict[Stretch, list[tuple[float, Source]]] = {stretch: [] for stretch in stretches}
+        best: dict[Stretch, Detection] = {}
+        self.peaks |= {stretch: [] for stretch in stretches}
+        for batch in range(_BATCHES):
+            tasks = [
+                (f"{s.kind}-{number}-{self._tag(s)}{chain}", s, found)
+                for s in stretches
+                for chain in range(batch * chains, (batch + 1) * chains)
+            ]
+            results = run_all(self._runner, search_chain, f"search pass {number + 1}", tasks)
+            for (name, stretch, _), result in zip(tasks, results, strict=True):
+                self.traces[name], many = result["trace"], self._observation.source(result)
+                rows = zip(result["log_likelihoods"], many.shape, many.amplitudes, strict=True)
+                peaks = [(float(value), Source(many.waveform, *rest)) for value, *rest in rows]
+                ends[stretch].append(peaks[0])
+                self.peaks[stretch] += peaks
+            tops = {s: max(ends[s], key=lambda peak: peak[0]) for s in stretches}
+            loud = [s for s in stretches if tops[s][0] > _ALLOWANCE * self.thresholds[s.kind]]
+            asked = [(tops[s][1], np.array([end.shape for _, end in ends[s]])) for s in loud]
+            for s, result in zip(
+                loud, run_all(self._runner, agreement, "comparing", asked), strict=True
+            ):
+                best[s] = Detection(tops[s][1], result["agreeing"], len(ends[s]))
+            stretches = [s for s in loud if best[s].chains_agreeing < min(2, chains)]
+        return dict(sorted(best.items(), key=lambda item: -max(v for v, _ in ends[item[0]])))
+
+    def _tag(self, stretch: Stretch) -> str:
+        return f"{self._observation.stretches().index(stretch)}." if stretch.mergers else ""
+
+    def _confirm(self, candidates: list[Detection]) -> bool:
+        """Add the candidates that pass the threshold on the exact likelihood. Return if any did."""
+        found = self.sources
+        if len(candidates) > 1:
+            sources = [candidate.source for candidate in candidates]
+            kept = run_one(self._runner, screen, "screening", found, sources)["kept"]
+            candidates = list(itertools.compress(candidates, kept))
+        sources = found + [candidate.source for candidate in candidates]
+        groups = [[index] for index in range(len(found), len(sources))]
+        gains = refit(self._observation, self._runner, sources, groups, found, rough=True)
+        for (index,), candidate in zip(groups, candidates, strict=True):
+            candidate.source, kind = sources[index], sources[index].waveform.kind
+            if gains[index] > self.thresholds[kind] and self._room(kind):
+                self.detections.append(candidate)
+                self._runner.say(
+                    f"found a source ({kind}) with SNR {np.sqrt(2 * gains[index]):.1f}"
+                )
+        added = len(self.detections) > len(found)
+        if added and len(self.detections) > 1:
+            self._refit_linked(len(found), _SHIFT_BETWEEN_PASSES)
+        return added
+
+    def _refit_linked(self, first_new: int, shift: float) -> None:
+        """Refit sources together with the new ones that can shift them, and drop any ghosts."""
+        sources = self.sources
+        if not sources:
+            return
+        measured = run_one(self._runner, overlaps, "overlaps", sources, first_new)
+        louder = np.maximum.outer(measured["snrs"], measured["snrs"])
+        if shift == _SHIFT_AT_END:  # each is already fitted but for errors of the order of noise
+            louder = np.full_like(louder, 10.0)
+        groups = clusters(measured["overlaps"] * louder > shift)
+        groups = [group for group in groups if len(group) > 1 or shift == _SHIFT_AT_END]
+        gains = refit(self._observation, self._runner, sources, groups, self.sources)
+        for detection, source in zip(self.detections, sources, strict=True):
+            detection.source = source
+        self.detections = [
+            detection
+            for index, detection in enumerate(self.detections)
+            if gains.get(index, np.inf) > self.thresholds[detection.source.waveform.kind]
+        ]

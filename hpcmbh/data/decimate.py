@@ -1,0 +1,29 @@
+"""Drop the samples that no signal in the prior needs."""
+
+import dataclasses
+
+import numpy as np
+
+from hpcmbh.data.stream import Stream
+
+PASSBAND = 0.4
+"""Frequencies below this fraction of the new sampling rate are kept, to 1e-6."""
+_HALF_LENGTH = 22  # in new samples
+_KAISER_BETA = 13.0
+
+
+def decimated(stream: Stream, factor: int) -> Stream:
+    """Return every ``factor``-th sample, after a low-pass filter with no delay."""
+    if factor <= 1:
+        return stream
+    offsets = np.arange(-_HALF_LENGTH * factor, _HALF_LENGTH * factor + 1)
+    taps = np.sinc(offsets / factor) * np.kaiser(len(offsets), _KAISER_BETA)
+    taps /= taps.sum()
+    rows = []
+    for row in stream.strain:
+        # An odd reflection carries on the slope of red noise, where zeros would make a step.
+        padded = np.pad(row, _HALF_LENGTH * factor, mode="reflect", reflect_type="odd")
+        count = -(-stream.size // factor)
+        phases = (np.correlate(padded[k::factor], taps[k::factor])[:count] for k in range(factor))
+        rows.append(sum(phases))
+    return dataclasses.replace(stream, cadence=stream.cadence * factor, strain=np.array(rows))

@@ -1,0 +1,59 @@
+"""How a job's detector and noise decide the window, the band and the noise curve."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hpcmbh.data.files import read_psd
+from hpcmbh.data.noise_estimate import NoiseEstimate
+from hpcmbh.data.stream import Stream
+from hpcmbh.job.schema import Job
+from hpcmbh.likelihood.grid import Grid
+from hpcmbh.physics.constants import DAY
+from hpcmbh.physics.noise import LISA_ARM_LENGTH, noise_psd
+from hpcmbh.physics.waveform import ARM_LENGTH, DATA_START, TDI_GENERATION
+
+Curve = Callable[[np.ndarray], np.ndarray]
+
+STRAIN_RAMP, STRAIN_LOWEST = 3 * DAY, 1e-5
+# TDI's noise is far less red than strain's, so its edges need less fading. The band stops short
+# of the first null, which is at 30 mHz in second-generation TDI.
+TDI_RAMP, TDI_BAND = 0.25 * DAY, (3e-5, 2.5e-2)
+
+
+def grid_of(job: Job, stream: Stream, top: float = np.inf) -> Grid:
+    """Return the grid on which a stream is analysed, using no frequency above ``top``."""
+    settings = np.zeros(5)
+    settings[DATA_START], settings[ARM_LENGTH] = stream.start, LISA_ARM_LENGTH
+    settings[TDI_GENERATION] = job.tdi_generation or stream.tdi_generation or 1
+    top = min(top, 0.5 / stream.cadence)
+    if job.detector == "lisa":
+        ramp, band = TDI_RAMP, (TDI_BAND[0], min(TDI_BAND[1], top))
+    elif job.noise.curve == "white":  # nothing can leak, so the inner product is a plain sum
+        ramp, band = 0.0, (0.0, 1 / stream.cadence)
+    else:
+        ramp, band = STRAIN_RAMP, (STRAIN_LOWEST, top)
+    if job.noise.file:
+        frequencies = read_psd(job.noise.file)[0]
+        band = max(band[0], frequencies[0]), min(band[1], frequencies[-1])
+    ramp = min(ramp, stream.duration / 6)
+    return Grid(
+        stream.start, stream.cadence, stream.size, len(stream.channels), ramp, band, settings
+    )
+
+
+def named_curve(job: Job, stream: Stream) -> Curve:
+    """Return the job's noise curve. For ``estimate``, return the curve that simulations draw."""
+    noise, generation = job.noise, job.tdi_generation or stream.tdi_generation or 1
+    if noise.file:
+        return NoiseEstimate(*read_psd(noise.file)).at
+    if noise.curve == "white":
+        return lambda frequencies: np.full(frequencies.shape, 2 * noise.sigma**2 * stream.cadence)
+    usual = "sangria" if job.detector == "lisa" else "lisa-2007"
+    return lambda frequencies: noise_psd(
+        usual if noise.curve == "estimate" else noise.curve,
+        frequencies,
+        confusion=noise.confusion,
+        tdi_generation=generation,
+        duration=stream.duration,
+    )

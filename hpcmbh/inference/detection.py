@@ -1,0 +1,139 @@
+"""The search's tasks: run a chain, screen what chains find, and fit sources together.
+
+Each takes the observation first, and returns plain values that can be stored.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcmbh.inference.observation import Observation, Stretch
+from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.physics.parameters import Source
+from hpcmbh.sampling.target import Amplitudes
+from hpcmbh.search.annealer import fits
+from hpcmbh.search.polish import polish
+from hpcmbh.search.schedules import run_chain
+from hpcmbh.search.threshold import detection_threshold
+from hpcmbh.seeds import generator
+
+_TRACE_LENGTH = 200
+# A candidate is a source of its own if louder ones, once subtracted, leave this much of its ln L.
+_KEPT_SHARE = 0.7
+_REFIT_CYCLES, _SETTLED_GAIN = 12, 0.05
+_BLOCK = 1 << 15
+
+
+def threshold(observation: Observation) -> dict[str, Any]:
+    """Return each kind's threshold in ln L. The kinds share the job's false-alarm rate."""
+    product, share = observation.product([]), 1 / len(observation.spaces)
+    rate = observation.job.search.false_alarm * share
+    return {
+        kind: detection_threshold(product, space, rate)
+        for kind, space in observation.spaces.items()
+    }
+
+
+def search_chain(
+    observation: Observation, name: str, stretch: Stretch, found: Sequence[Source]
+) -> dict[str, Any]:
+    """Run one chain on the data less what is already found. Return its peaks and its trace."""
+    tiles, search = observation.tiles(stretch, found), observation.job.search
+    rng = generator(observation.job.seed, name)
+    peaks, values, trace = run_chain(tiles, search.annealing, search.schedule, rng)
+    trace = trace[:: -(-len(trace) // _TRACE_LENGTH)]
+    columns = dict(zip(("step", "heat", "log_likelihood"), trace.T, strict=False))
+    with np.errstate(divide="ignore"):  # a template cut to nothing is infinitely far away
+        columns |= source_at(tiles.space, trace[:, 3:]).parameters()
+    return {**source_at(tiles.space, peaks).record(), "log_likelihoods": values, "trace": columns}
+
+
+def agreement(observation: Observation, source: Source, shapes: np.ndarray) -> dict[str, Any]:
+    """Count the chains' shapes that give all but about 2% of a source's signal."""
+    space, product = observation.spaces[source.waveform.kind], observation.product([], [source])
+    model = Model([Member.mimic(product, space, source, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    values, rows = fits(model, np.array([space.position(s) for s in (source.shape, *shapes)]))
+    return {"agreeing": int(np.sum(-values[1:] < 0.01 * rows[0, -1] + 5))}
+
+
+def screen(
+    observation: Observation, found: Sequence[Source], candidates: Sequence[Source]
+) -> dict[str, Any]:
+    """Mark the candidates, loudest first, that are not louder ones seen again."""
+    before = observation.residual(found)
+    after, kept = before.copy(), []
+    for candidate in candidates:
+        product, spectrum = observation.product(found, [candidate]), observation.spectrum(candidate)
+        alone, beside = (max(product(data, spectrum), 0) ** 2 for data in (before, after))
+        kept.append(beside >= _KEPT_SHARE * alone)
+        if kept[-1]:
+            after -= spectrum
+    return {"kept": np.array(kept)}
+
+
+def fit(
+    observation: Observation,
+    sources: Sequence[Source],
+    chosen: Sequence[int],
+    known: Sequence[Source],
+    rough: bool,
+) -> dict[str, Any]:
+    """Polish the chosen sources in turn, each given all the others, until none gains any more.
+
+    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L.
+    """
+    sources, results = list(sources), {}
+    product = observation.product(known, [sources[i] for i in chosen])
+    residual = observation.residual(sources).copy()
+    for cycle in range(_REFIT_CYCLES):
+        improvement = 0.0
+        for i in chosen:
+            start, rng = sources[i], generator(observation.job.seed, f"polish/{i}/{cycle}")
+            residual += observation.spectrum(start)
+            before = product.log_likelihood(residual, observation.spectrum(start))
+            sources[i] = polish(
+                product, observation.spaces[start.waveform.kind], residual, start, rng, rough
+            )
+            gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
+            residual -= observation.spectrum(sources[i])
+            results[str(i)] = sources[i].record() | {"gain": gain}
+            improvement = max(improvement, gain - before)
+        if len(chosen) == 1 or improvement < _SETTLED_GAIN:
+            break
+    return results
+
+
+def overlaps(
+    observation: Observation, sources: Sequence[Source], first_new: int = 0
+) -> dict[str, Any]:
+    """Return the sources' ``snrs``, and how much their signals or their errors can overlap.
+
+    A small error in a source multiplies its spectrum by a smooth function, for which a constant, a
+    time shift and a change of chirp mass stand in. Only pairs with a new source are measured.
+    """
+    product, frequencies = observation.product(sources), observation.grid.frequencies
+    spectra = [observation.spectrum(source) for source in sources]
+    count, roots = len(sources), np.sqrt(product.weights)
+    gram, norms = np.zeros((3 * count, 3 * (count - first_new)), complex), np.zeros(3 * count)
+    for first in range(0, len(frequencies), _BLOCK):
+        band = slice(first, first + _BLOCK)
+        scaled = np.maximum(frequencies[band], 5e-5) / 1e-3
+        shapes = np.array([scaled**0, scaled, scaled ** (-5 / 3)]) * roots[band]
+        probes = np.array([s[:, band] * shape for s in spectra for shape in shapes], np.complex64)
+        probes = probes.reshape(3 * count, -1)
+        gram += probes @ probes[3 * first_new :].conj().T
+        norms += np.einsum("ij,ij->i", probes.view("f4"), probes.view("f4"), dtype=float)
+    norms = np.sqrt(np.maximum(norms, 1e-300))
+    cosines = abs(gram) / np.outer(norms, norms[3 * first_new :])
+    matrix = np.zeros((count, count))
+    matrix[:, first_new:] = cosines.reshape(count, 3, -1, 3).max(axis=(1, 3))
+    return {"overlaps": np.maximum(matrix, matrix.T), "snrs": norms[::3]}
+
+
+def clusters(linked: np.ndarray) -> list[list[int]]:
+    """Return the sets of indices that a symmetric boolean matrix connects."""
+    from scipy.sparse.csgraph import connected_components
+
+    count, labels = connected_components(linked)
+    return [np.flatnonzero(labels == label).tolist() for label in range(count)]

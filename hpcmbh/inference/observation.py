@@ -1,0 +1,229 @@
+"""A job's data as every worker holds it, with the costly things made from it kept for reuse.
+
+All that is kept is a function of its arguments alone, so what a worker did before cannot matter.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from cachetools import LRUCache
+
+from hpcmbh.data.decimate import PASSBAND, decimated
+from hpcmbh.data.noise_estimate import NoiseEstimate, estimate_noise
+from hpcmbh.data.stream import Stream
+from hpcmbh.digest import digest
+from hpcmbh.inference.conventions import TDI_BAND, Curve, grid_of, named_curve
+from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.grid import Grid
+from hpcmbh.likelihood.space import Space
+from hpcmbh.likelihood.tiles import Tiles
+from hpcmbh.physics.constants import DAY
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.registry import find_waveform
+from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH
+
+Kept = TypeVar("Kept")
+
+# A stretch's mergers span this long. Its data start earlier, for the inspirals, and end later.
+_STRETCH, _LEAD_IN, _LEAD_OUT = 30 * DAY, 8 * DAY, 2 * DAY
+_ROOM = {"spectrum": 20, "residual": 2, "series": 1, "curve": 200, "product": 4, "tiles": 2}
+_ROOM["free model"] = 1
+_SPECTRA_BYTES = 4e8
+
+
+class Stretch(NamedTuple):
+    """Where one search looks: some of the samples, for sources that merge between two times."""
+
+    kind: str
+    samples: tuple[int, int]
+    mergers: tuple[float, float] | None = None
+
+
+class Observation:
+    """The data, noise and priors of a job. It holds nothing of any injections."""
+
+    def __init__(self, job: Job, stream: Stream) -> None:
+        noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
+        self.job = job.model_copy(update={"data": None})
+        self.estimates_noise = job.noise.curve == "estimate" and not noise_free
+        self.samples_level = job.noise.level == "sampled" and not noise_free
+        self.waveforms = {
+            kind: find_waveform(kind, job.sources.of(kind).waveform, job.detector)
+            for kind in KINDS
+            if job.sources.of(kind).count[1]
+        }
+        factor = int(PASSBAND / self._highest_frequency(stream) / stream.cadence)
+        self.stream = decimated(stream, factor)
+        self._top = PASSBAND / self.stream.cadence if factor > 1 else np.inf
+        self._kept: dict[str, LRUCache[str, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        made = {"grid", "data", "spaces", "curve"}
+        return {key: value for key, value in vars(self).items() if key not in made} | {"_kept": {}}
+
+    def _highest_frequency(self, stream: Stream) -> float:
+        """Return a frequency above which no source in the prior has power that counts."""
+        if self.job.noise.curve == "white":
+            return np.inf
+        if self.job.detector == "lisa":
+            return TDI_BAND[1]
+        grid, tops = grid_of(self.job, stream), [1e-4]
+        for kind, waveform in self.waveforms.items():
+            space = Space(waveform, self.job.sources.of(kind).prior, grid)
+            corners = np.random.default_rng(0).choice([1e-9, 1 - 1e-9], (32, space.dimension))
+            for shape in space.inspect(space.from_unit(corners))[0]:
+                coefficients = waveform.coefficients(shape, grid.settings)
+                last = np.array([min(coefficients[AXIS_END], grid.end)])
+                track = waveform.rows(shape, grid.settings, last)[1, 0]
+                tops.append(1.2 * (track + coefficients[END_BANDWIDTH]))
+        return float(max(tops))
+
+    def keep(self, what: str, key: object, make: Callable[[], Kept]) -> Kept:
+        """Return what ``make`` gave when last called with an equal key, or else call it."""
+        room = _ROOM.get(what, 32)
+        if what == "spectrum":
+            room = int(min(room, _SPECTRA_BYTES / self.data.nbytes + 1))
+        cache, name = self._kept.setdefault(what, LRUCache(room)), digest(key)
+        if name not in cache:
+            if len(cache) == room:  # free the memory first
+                cache.popitem()
+            cache[name] = make()
+        return cast(Kept, cache[name])
+
+    @functools.cached_property
+    def grid(self) -> Grid:
+        """The grid of the whole span."""
+        return grid_of(self.job, self.stream, self._top)
+
+    @functools.cached_property
+    def data(self) -> np.ndarray:
+        """The data's spectrum."""
+        return self.grid.transform(self.stream.strain)
+
+    @functools.cached_property
+    def curve(self) -> Curve:
+        """The noise curve that the job names."""
+        return named_curve(self.job, self.stream)
+
+    @functools.cached_property
+    def spaces(self) -> dict[str, Space]:
+        """The prior of each kind of source that may be present."""
+        return {
+            kind: Space(waveform, self.job.sources.of(kind).prior, self.grid)
+            for kind, waveform in self.waveforms.items()
+        }
+
+    def source(self, record: Mapping[str, Any]) -> Source:
+        """Undo `Source.record`."""
+        return Source(self.waveforms[record["kind"]], record["shape"], record["amplitudes"])
+
+    def spectrum(self, source: Source) -> np.ndarray:
+        """Return a source's spectrum, which the caller must not change."""
+        return self.keep("spectrum", source, lambda: self.grid.spectrum(source))
+
+    def residual(self, sources: Sequence[Source]) -> np.ndarray:
+        """Return the spectrum of the data less some sources, which the caller must not change."""
+
+        def subtract() -> np.ndarray:
+            residual = self.data.copy()
+            for source in sources:
+                residual -= self.spectrum(source)
+            return residual
+
+        return self.keep("residual", sources, subtract)
+
+    def residual_stream(self, sources: Sequence[Source]) -> Stream:
+        """Return the data less some sources, as a series."""
+
+        def subtract() -> Stream:
+            strain = self.stream.strain - self.grid.series(list(sources))
+            return dataclasses.replace(self.stream, strain=strain)
+
+        return self.keep("series", sources, subtract)
+
+    @functools.cached_property
+    def _seasons(self) -> np.ndarray:
+        """The edges of equal spans of about a month."""
+        count = max(round(self.stream.duration / _STRETCH), 1)
+        return np.linspace(self.stream.start, self.stream.start + self.stream.duration, count + 1)
+
+    def noise_curve(self, sources: Sequence[Source], around: float | None = None) -> Curve:
+        """Return the noise's PSD once some sources are subtracted.
+
+        An estimate follows the season ``around`` a time. Without one it is every season's highest,
+        so that no swell of the foreground can pass for a source.
+        """
+        if self.estimates_noise:
+            times = (self._seasons[1:] + self._seasons[:-1]) / 2 if around is None else [around]
+            curves = [self._estimate(sources, time) for time in times]
+            knots = np.unique(np.concatenate([curve.frequencies for curve in curves]))
+            highest = np.max([curve.at(knots) for curve in curves], axis=0)
+            return curves[0]._replace(frequencies=knots, psd=highest).at
+        level = self.level(sources)
+        return lambda frequencies: level**2 * self.curve(frequencies)
+
+    def _estimate(self, sources: Sequence[Source], time: float) -> NoiseEstimate:
+        def estimate() -> NoiseEstimate:
+            span = max(self._seasons[1] - self._seasons[0], _STRETCH + _LEAD_IN)
+            stream, lines = self.residual_stream(sources), "dwd" not in self.waveforms
+            return estimate_noise(stream, around=time, span=span, lines=lines)
+
+        return self.keep("curve", (sources, time), estimate)
+
+    def level(self, sources: Sequence[Source]) -> float:
+        """Return the residual's amplitude over the named curve's, if that is unknown, or else 1."""
+        if not self.samples_level or self.estimates_noise:
+            return 1.0
+        product, residual = InnerProduct(self.grid, self.curve), self.residual(sources)
+        return float(np.sqrt(product(residual, residual) / product.noise_power))
+
+    def product(self, sources: Sequence[Source], near: Sequence[Source] = ()) -> InnerProduct:
+        """Return the inner product for the noise that ``sources`` leave, ``near`` some mergers."""
+        mergers = [s.shape[COALESCENCE_TIME] for s in near if s.waveform.axis == "frequency"]
+        around = None
+        if self.estimates_noise and len(self._seasons) > 2 and mergers:
+            # Most of a merger's signal comes before it.
+            around = DAY * round(float(np.mean(mergers)) / DAY) - _LEAD_IN
+        key = (sources, around) if self.estimates_noise or self.samples_level else None
+        return self.keep(
+            "product", key, lambda: InnerProduct(self.grid, self.noise_curve(sources, around))
+        )
+
+    def stretches(self) -> list[Stretch]:
+        """Return the searches to make. Only a frequency-domain waveform's is split in time."""
+        stream, stretches = self.stream, []
+        for kind, waveform in self.waveforms.items():
+            if waveform.axis == "time" or len(self._seasons) == 2:
+                stretches.append(Stretch(kind, (0, stream.size)))
+                continue
+            earliest, latest = self.job.sources.of(kind).prior["coalescence_time"]
+            edges = np.clip([-np.inf, *self._seasons[1:-1], np.inf], earliest, latest)
+            for low, high in itertools.pairwise(np.unique(edges).tolist()):
+                times = np.array([min(low, self._seasons[-2]) - _LEAD_IN, high + _LEAD_OUT])
+                first, last = np.clip((times - stream.start) / stream.cadence, 0, stream.size)
+                mergers = max(low - DAY / 4, earliest), min(high + DAY / 4, latest)
+                stretches.append(Stretch(kind, (int(first), int(last)), mergers))
+        return stretches
+
+    def tiles(self, stretch: Stretch, sources: Sequence[Source]) -> Tiles:
+        """Return the tiles of a stretch of the data less some sources."""
+
+        def build() -> Tiles:
+            if stretch.mergers is None:
+                space = self.spaces[stretch.kind]
+                return Tiles(self.product(sources), space, self.residual(sources))
+            whole, (first, last) = self.residual_stream(sources), stretch.samples
+            start = whole.start + first * whole.cadence
+            part = dataclasses.replace(whole, start=start, strain=whole.strain[:, first:last])
+            grid = grid_of(self.job, part, self._top)
+            prior = self.job.sources.of(stretch.kind).prior | {"coalescence_time": stretch.mergers}
+            curve = self.noise_curve(sources, start + part.duration / 2)
+            space = Space(self.waveforms[stretch.kind], prior, grid)
+            return Tiles(InnerProduct(grid, curve), space, grid.transform(part.strain))
+
+        return self.keep("tiles", (stretch, sources), build)
