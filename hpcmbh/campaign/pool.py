@@ -246,6 +246,9 @@ class InProcessPool(Pool):
     def _interrupt(self, worker: int) -> None:
         self._task = None
 
+    def preload(self, module: str) -> None:
+        """Leave the import to the master."""
+
     def name(self, worker: int) -> str:
         """Return what messages call the one worker."""
         return "rank 0"

@@ -125,6 +125,10 @@ class Reporter(Progress):
             "workers": self._pool.size,
         }
 
+    def add_cost(self, part: Snapshot) -> None:
+        """Count the CPU time of one part of a job array."""
+        self._earlier.cpu_seconds += part.cpu_seconds
+
     def _keep_saving(self) -> None:
         while not self._over.wait(_SAVE_INTERVAL):
             self._save()
@@ -153,7 +157,7 @@ class Reporter(Progress):
             self._bar.update(
                 self._row, description=label, completed=done, total=total, count=now.count
             )
-        elif done >= total and label not in self._finished_labels:
+        elif 0 < total <= done and label not in self._finished_labels:
             self._finished_labels.add(label)
             self.say(now.line)
         elif time.monotonic() > self._printed + _LINE_INTERVAL:

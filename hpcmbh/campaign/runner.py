@@ -142,7 +142,9 @@ class Runner:
         residents = Residents(self.pool, next(self._groups), name, len(arguments))
         residents.visit(_settle, "__init__", (factory,), arguments)
         yield residents
-        residents.visit(_evict, "__del__", (), [()] * len(arguments))  # a fault ends the pool instead
+        residents.visit(
+            _evict, "__del__", (), [()] * len(arguments)
+        )  # a fault ends the pool instead
 
     def progress(self, label: str, done: float, total: float) -> None:
         """Show how far a stage has come."""

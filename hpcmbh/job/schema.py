@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator
 from hpcmbh import limits
 from hpcmbh.job.parameters import by_name, canonical, ordered_pair, physical_value, prior_range
 from hpcmbh.job.section import Integer, Number, Section, one_of
+from hpcmbh.job.slurm import Slurm
 from hpcmbh.physics.units import to_number
 
 Curve = Literal["lisa-2007", "mldc", "sangria", "scird-v1", "white", "estimate", "file"]
@@ -163,3 +164,4 @@ class Job(Section):
     sources: Sources = Sources()
     search: Search = Search()
     sample: Sample = Sample()
+    slurm: Slurm = Slurm()

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,14 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The resolved job, and a digest of each input under the dotted key that names its file."""
+    """The resolved job, and a digest of each input under the dotted key that names its file.
+
+    ``until`` is "search" if no posterior was asked for.
+    """
 
     job: dict[str, Any]
     inputs: dict[str, str]
+    until: str = ""
 
     def write(self, folder: Path) -> None:
         """Claim the folder for this job."""
@@ -39,7 +44,11 @@ class Manifest:
 
     def header(self) -> dict[str, Any]:
         """Return it as the values at the root of campaign.h5."""
-        return {"job": json.dumps(self.job), "seed": self.job["seed"], "inputs": self.inputs}
+        return {**asdict(self), "job": json.dumps(self.job), "seed": self.job["seed"]}
+
+    def covers(self, other: "Manifest") -> bool:
+        """Tell whether this one's results are all that the other asks for."""
+        return self.settings == other.settings and self.until in ("", other.until)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -47,11 +56,14 @@ class Manifest:
         job = {key: value for key, value in self.job.items() if key != "slurm"}
         return {**dict(_flatten(job)), **self.inputs}
 
-    def injection_key(self, index: int, until: str | None) -> str:
-        """Name an injection's result by the settings that a rerun may raise, since they change it."""
-        goal = [self.job["search"], None if until else self.job["sample"]]
-        digest = hashlib.sha256(json.dumps(goal, sort_keys=True).encode()).hexdigest()
-        return f"injection-{index}/{until or 'posterior'}-{digest[:8]}"
+    @cached_property
+    def _goal(self) -> str:
+        goal = [self.job["search"], self.until or self.job["sample"]]
+        return hashlib.sha256(json.dumps(goal, sort_keys=True).encode()).hexdigest()[:12]
+
+    def injection_key(self, index: int) -> str:
+        """Name an injection's result by the settings that a rerun may raise, which change it."""
+        return f"injection-{index}/result-{self._goal}"
 
     @property
     def injection_count(self) -> int:
@@ -76,7 +88,7 @@ def open_file(path: Path) -> h5py.Group:
 def merged_manifest(root: h5py.Group) -> Manifest:
     """Return the manifest that a campaign.h5 was made for."""
     record = GroupRecord(root.id)
-    return Manifest(json.loads(record["job"]), record["inputs"].read())
+    return Manifest(json.loads(record["job"]), record["inputs"].read(), record["until"])
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -94,4 +106,4 @@ def read_manifest(folder: Path) -> Manifest | None:
             "choose another folder with -o"
         ) from error
     check_format(version, path)
-    return Manifest(fields["job"], fields["inputs"])
+    return Manifest(fields["job"], fields["inputs"], fields["until"])

@@ -30,14 +30,14 @@ class _View(LazyRecord):
 
 
 class _InjectionsSoFar(_View):
-    """The injections that an unfinished campaign has stored, with or without their posteriors."""
+    """The injections that an unfinished campaign has stored."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder = folder
         self._scan()
         indices = range(manifest.injection_count)
-        keys = [(i, manifest.injection_key(i, until)) for i in indices for until in ("search", None)]
-        super().__init__({str(index): key for index, key in keys if key in self._stores})
+        keys = {str(index): manifest.injection_key(index) for index in indices}
+        super().__init__({index: key for index, key in keys.items() if key in self._stores})
 
     def _scan(self) -> None:
         stores = map(TaskStore, [*self._folder.glob(f"{PARTS}/*"), self._folder])
@@ -70,13 +70,13 @@ def open_campaign(run: str | os.PathLike[str]) -> LazyRecord:
         return GroupRecord(open_file(path).id)
     if not (path / CAMPAIGN).exists():
         manifest = run_manifest(path)
-        values = {"format_version": FORMAT_VERSION, **manifest.header(), "until": ""}
+        values = {"format_version": FORMAT_VERSION, **manifest.header()}
     else:
         root = open_file(path / CAMPAIGN)
         if not (path / MANIFEST).exists():
             return GroupRecord(root.id)
         manifest = run_manifest(path)
-        if manifest.settings == merged_manifest(root).settings:
+        if merged_manifest(root).covers(manifest):
             return GroupRecord(root.id)
         values = dict(GroupRecord(root.id))
     if manifest.injection_count:

@@ -119,7 +119,6 @@ class GroupRecord(LazyRecord):
         return len(self._keys)
 
 
-
 def _image_of(file: h5py.File) -> bytes:
     file.flush()
     return bytes(file.id.get_file_image())

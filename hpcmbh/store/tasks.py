@@ -1,6 +1,6 @@
 """All that a run folder remembers: the tasks in its campaign.h5, and those in its segments."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,6 +20,8 @@ class TaskStore(Mapping[str, bytes]):
             remove_unfinished(folder)
         self.segments = Segments(folder / SEGMENTS, owner=owner)
         self._open_merged()
+        if owner:  # a kill may have come between a merge and the removal of its segments
+            self.segments.forget(self._merged_keys)
 
     def _open_merged(self) -> None:
         path = self.folder / CAMPAIGN
@@ -38,9 +40,18 @@ class TaskStore(Mapping[str, bytes]):
             self._merged_keys.pop(key, None)
         self.segments.forget(keys)
 
-    def merge(self, record: Record, links: Links) -> None:
-        """Write campaign.h5, and then remove the segments, which it now holds."""
-        write_campaign(self.folder, record, self, links)
+    def merge(self, record: Record, links: Links, pulse: Callable[[int], None]) -> None:
+        """Write campaign.h5, and then remove the segments, which it now holds.
+
+        ``pulse`` is told how many tasks are copied, and may raise to give the merge up.
+        """
+
+        def images() -> Iterator[tuple[str, bytes]]:
+            for count, key in enumerate(sorted(self)):
+                pulse(count)
+                yield key, self[key]
+
+        write_campaign(self.folder, record, images(), links)
         self._open_merged()
         self.segments.forget(self.segments)
 

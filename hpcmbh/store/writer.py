@@ -1,7 +1,7 @@
 """The final merge: results and remembered tasks into one campaign.h5."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -63,22 +63,22 @@ def _link(group: h5py.Group, links: Links) -> None:
 def write_campaign(
     folder: Path,
     record: Record,
-    tasks: Mapping[str, bytes] | None = None,
+    tasks: Iterable[tuple[str, bytes]] = (),
     links: Links | None = None,
 ) -> Path:
     """Write ``record`` and the images of ``tasks`` as the folder's campaign.h5, or nothing at all.
 
     ``links`` shows tasks among the results, without a second copy.
     """
-    tasks, links = tasks or {}, links or {}
+    links = links or {}
     with replacing(folder / CAMPAIGN) as temporary, _GuardedFile(temporary, "w+") as disk:
         try:
             with h5py.File(disk, "w", libver=LIBRARY_VERSIONS) as file:
                 root = file.create_group(TASKS).parent
                 write_values(root.id, {"format_version": FORMAT_VERSION, **record}, linked=links)
-                for key in tasks:
+                for key, image in tasks:
                     disk.check()
-                    paste(tasks[key], root, task_path(key))
+                    paste(image, root, task_path(key))
                 disk.check()
                 _link(root, links)
         finally:  # whatever else HDF5 raised, the failed write is its cause

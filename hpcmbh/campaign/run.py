@@ -1,0 +1,92 @@
+"""`run`: start the workers, and let the master conduct the job."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hpcmbh.campaign import launcher, signals
+from hpcmbh.campaign.local import LocalPool
+from hpcmbh.campaign.pool import InProcessPool, Pool
+from hpcmbh.errors import InputError
+
+PRELOADED = "hpcmbh.campaign.analysis"
+_MOST_PARTS = 100_000
+
+
+def run_folder(job: object, output: str | Path | None) -> Path:
+    """Return ``output``, or by default the folder under runs/ that has the job's name."""
+    if output is not None:
+        return Path(output).expanduser()
+    return Path("runs", Path(job).stem if isinstance(job, str | Path) else "job")
+
+
+def check_until(until: str | None) -> None:
+    """Refuse a stage at which a run cannot stop."""
+    if until not in (None, "search"):
+        raise InputError(f"until={until!r}: a run can stop only after 'search'")
+
+
+def _read_part(part: str) -> tuple[int, int]:
+    numbers = re.fullmatch(r"(\d+)/(\d+)", part)
+    if numbers is None or not int(numbers[1]) < int(numbers[2]) <= _MOST_PARTS:
+        raise InputError(
+            f"--part {part}: write I/N, with I from 0 to N - 1 and N up to {_MOST_PARTS:,}"
+        )
+    return int(numbers[1]), int(numbers[2])
+
+
+def open_pool(workers: int | None = None) -> Pool:
+    """Return the pool of the launcher's ranks if there are several, or else of this machine."""
+    if launcher.launched_ranks() == 1:
+        count = launcher.local_workers(workers)
+        return InProcessPool() if count == 1 else LocalPool(count)
+    parent = os.getppid()
+    try:
+        from hpcmbh.campaign.mpi import RankPool
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"{launcher.launched_ranks()} ranks were started, but no MPI library loads "
+            f"({str(error).splitlines()[0]}). Load your site's MPI, or install the extra 'mpich'"
+        ) from error
+    return RankPool(parent)
+
+
+def run(
+    job: str | Path | Mapping[str, Any],
+    output: str | Path | None = None,
+    *,
+    workers: int | None = None,
+    data: str | Path | None = None,
+    seed: int | None = None,
+    until: str | None = None,
+    overrides: Iterable[str] | Mapping[str, Any] = (),
+    part: str | None = None,
+) -> Path:
+    """Run a job, or resume or extend it, and return its folder (by default, ``runs/<job>``).
+
+    Under mpirun, mpiexec or srun every rank calls this, and rank 0 is the master. Otherwise it
+    uses ``workers`` processes: by default, one a core. ``part="I/N"`` does one share of an
+    injection campaign. Raises `InputError`, `RunError` or `Interrupted`, on the master alone.
+    """
+    folder = run_folder(job, output)
+    with signals.handled(), launcher.one_thread(), open_pool(workers) as pool:
+        if pool.is_worker():
+            pool.wait()
+            return folder
+        pool.preload(PRELOADED)
+        with signals.interruptible():
+            # Imported only now, so that the workers start meanwhile.
+            from hpcmbh.campaign.conduct import Conductor
+            from hpcmbh.job.resolve import resolve
+
+            check_until(until)
+            share = None if part is None else _read_part(part)
+            resolved, stream = resolve(job, data=data, seed=seed, overrides=overrides)
+            conductor = Conductor(pool, folder, resolved, stream, until)
+            if share is None:
+                conductor.run_whole()
+            else:
+                conductor.run_part(*share)
+    return folder
