@@ -23,7 +23,7 @@ CHECKPOINT_INTERVAL = 60.0
 
 
 class Pipeline(NamedTuple):
-    """The science of a run: ``simulate(job, index)`` and ``analyse(job, stream, runner, until)``."""
+    """The science: ``simulate(job, index)`` and ``analyse(job, stream, runner, until)``."""
 
     simulate: Callable[[Job, int | None], tuple[Stream, list[Record]]]
     analyse: Callable[[Job, Stream, Runner, str | None], Record]

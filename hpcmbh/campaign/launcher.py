@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from hpcmbh.errors import InputError
 
-# An mpiexec inside a SLURM job also sets SLURM's variables, for its own helpers: its own come first.
+# An mpiexec inside a SLURM job also sets SLURM's variables, for its proxies: its own come first.
 _LAUNCHERS = {
     "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
     "PMI_SIZE": "PMI_RANK",

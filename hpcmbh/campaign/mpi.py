@@ -158,9 +158,9 @@ class RankPool(Pool):
     def __init__(self, parent: int) -> None:
         if MPI.COMM_WORLD.size == 1:
             raise InputError(
-                f"{size_variable()} says that {launched_ranks()} ranks were started, but {library()} "
-                "finds each alone: this launcher does not suit it. Use that library's own mpiexec, "
-                "or srun --mpi=pmi2 for MPICH and srun --mpi=pmix for Open MPI"
+                f"{size_variable()} says that {launched_ranks()} ranks were started, but "
+                f"{library()} finds each alone: this launcher does not suit it. Use that library's "
+                "own mpiexec, or srun --mpi=pmi2 for MPICH and srun --mpi=pmix for Open MPI"
             )
         if _ranks_left.is_set():
             raise RunError("the other ranks ended with the run that failed; start the script again")

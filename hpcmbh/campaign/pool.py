@@ -5,6 +5,7 @@ schwimmbad's own MPIPool and MultiPool cannot keep a task on one worker, and han
 
 import abc
 import importlib
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -251,7 +252,7 @@ class InProcessPool(Pool):
 
     def name(self, worker: int) -> str:
         """Return what messages call the one worker."""
-        return "rank 0"
+        return f"process {os.getpid()}"
 
     @property
     def cpu_seconds(self) -> float:

@@ -16,7 +16,7 @@ def _ask(*command: str) -> list[str]:
 
 
 def queue_state(folder: Path) -> list[str]:
-    """Return a line for the folder's SLURM job, or each of its array's, while it is in the queue."""
+    """Return SLURM's lines on the folder's job or job array, while it is in the queue."""
     if not (folder / JOB_ID).exists():
         return []
     job, _, cluster = (folder / JOB_ID).read_text().strip().partition(";")

@@ -52,7 +52,7 @@ class Manifest:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All that decides the results, by dotted key. A file counts by its contents, not its path."""
+        """All that decides the results, by dotted key. A file counts by its contents alone."""
         job = {key: value for key, value in self.job.items() if key != "slurm"}
         return {**dict(_flatten(job)), **self.inputs}
 
@@ -79,7 +79,7 @@ def open_file(path: Path) -> h5py.Group:
         version = root.attrs["format_version"]
     except (OSError, KeyError) as error:
         raise InputError(
-            f"{path} is damaged, or is not a campaign of hpcmbh ({error}); move it away to run again"
+            f"{path} is damaged, or is not hpcmbh's ({error}); move it away to run again"
         ) from error
     check_format(version, path)
     return root

@@ -151,7 +151,7 @@ class Segments(Mapping[str, bytes]):
             return self._open[1].read(key)
         except _DAMAGE as error:
             raise RunError(
-                f"cannot read {key} from {path}: {error}. Run the same command again to recompute it"
+                f"cannot read {key} from {path}: {error}. Run again to recompute it"
             ) from error
 
     def __contains__(self, key: object) -> bool:
