@@ -215,9 +215,10 @@ def test_a_psd_as_people_save_it(saved, text):
         (table("f,S", (FREQUENCIES, -PSD)), "line 2: the PSD is not a number above zero"),
         (table("f,S", (FREQUENCIES, PSD**0.5)), "look like an amplitude spectrum"),
         (table("f,A,E", (FREQUENCIES, PSD, 2 * PSD)), "One curve serves every channel"),
+        ("f,psd\nn/a,2\n1,3\n2,3\n", "line 2: the frequency is not a number"),
         ("f,psd\n1,2\n1,3\n", "line 3: this frequency comes twice"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_psd_is_refused(saved, text, message):
     with pytest.raises(InputError, match=message):

@@ -93,7 +93,7 @@ def _refuse_gaps(
         raise InputError(
             f"NaN, empty or not a number in {channels}: "
             f"{_listed(_runs(missing.any(axis=0)), times, columns)}. Gaps cannot be analysed; "
-            "cut the data to a stretch without them, and write numbers with a decimal point"
+            "cut the data to a stretch without them, or mend the cells"
         )
     zeros = _runs(~strain.any(axis=0))
     gaps = zeros[zeros[:, 1] - zeros[:, 0] >= _GAP_SAMPLES]

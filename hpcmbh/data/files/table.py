@@ -75,14 +75,27 @@ def _preamble(path: Path) -> tuple[list[str], str]:
             if "\0" in line:
                 raise InputError("this is neither HDF5 nor UTF-8 text; save it as one of the two")
             row = line.partition("#")[0].strip("\n")
-            numeric = [bool(_NUMBER.fullmatch(field)) for field in _fields(row) if field]
-            if sum(numeric) >= 2 and (numeric[0] or 2 * sum(numeric) > len(numeric)):
+            numeric = _numeric(row)
+            if sum(numeric) >= 2 and (numeric[0] or 2 * sum(numeric) >= len(numeric)):
+                # A first row with a bad cell is to be refused, not skipped as a title.
+                while lines and _is_row_like(lines[-1], row):
+                    lines.pop()
                 return lines, row
             lines.append(line.strip("\n"))
     raise InputError(
         "no rows of numbers were found; write a header, then a time or frequency and its values "
         "in each row, with commas, semicolons, tabs or spaces between them"
     )
+
+
+def _numeric(line: str) -> list[bool]:
+    return [bool(_NUMBER.fullmatch(field)) for field in _fields(line.partition("#")[0])]
+
+
+def _is_row_like(line: str, row: str) -> bool:
+    numeric = _numeric(line)
+    alike = len(numeric) == len(_numeric(row)) and _separator(line) == _separator(row)
+    return alike and sum(numeric) >= len(numeric) - 1
 
 
 def _separator(line: str) -> str:

@@ -60,7 +60,7 @@ def _unevenness(times: np.ndarray, rounding: np.ndarray, place: Callable[[int], 
     usual = float(np.median(steps))
     if usual < 0:
         return "the times fall; sort the rows by rising time"
-    slack = np.minimum(2 * (rounding[1:] + rounding[:-1]), 0.4 * usual) + _JITTER * usual
+    slack = np.minimum(4 * (rounding[1:] + np.median(rounding)), 0.4 * usual) + _JITTER * usual
     odd = np.flatnonzero(np.abs(steps - usual) > slack)
     if usual == 0 or (len(odd) > len(steps) // 20 and rounding.max() > _WORST_ROUNDING * usual):
         return "the times are uneven, or have too few digits to tell; print them in full"
