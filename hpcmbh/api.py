@@ -1,6 +1,6 @@
 """The calls that work on a job without running it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from hpcmbh.data.files.streams import SUFFIXES, write_stream
@@ -63,8 +63,6 @@ def simulate(
     if not drawn and injection is not None:
         raise InputError("the job has one data set; leave out --injection")
     stream, _ = simulate_job(resolved, injection)
-    if resolved.detector == "lisa":
-        stream = replace(stream, tdi_generation=resolved.tdi_generation or 1)
     if output is not None:
         write_stream(output, stream)
     return stream

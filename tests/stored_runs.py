@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcmbh.job.resolve import resolve
-from hpcmbh.physics.parameters import derived
+from hpcmbh.physics.names import derived
 from hpcmbh.store.writer import write_campaign
 
 CHAINS, DRAWS = 4, 250
@@ -40,6 +40,14 @@ def interval(values):
     return {"median": median, "low": low, "high": high, "ess": 900.0, "r_hat": 1.002}
 
 
+def fisher(values):
+    """The covariance of the posterior below, in which the reduced mass stands for the ratio."""
+    rng = np.random.default_rng(1)
+    draws = derived({n: rng.normal(v, error(n, v), 20_000) for n, v in values.items()})
+    names = [name.replace("mass_ratio", "reduced_mass") for name in values]
+    return {"names": ",".join(names), "covariance": np.cov([draws[name] for name in names])}
+
+
 def searched(sources):
     """The record of a search that found these (kind, parameters)."""
     found = {
@@ -51,10 +59,7 @@ def searched(sources):
             "chains_agreeing": 7,
             "chains": 8,
             "mle": derived(values),
-            "fisher": {
-                "names": ",".join(values),
-                "covariance": np.diag([error(*item) ** 2 for item in values.items()]),
-            },
+            "fisher": fisher(values),
             "twin": {**values, "ecliptic_latitude": 0.4, "log_likelihood_loss": 0.25},
         }
         for index, (kind, values) in enumerate(sources)

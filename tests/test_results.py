@@ -57,7 +57,7 @@ def test_detections_are_set_beside_the_truths_that_they_match(tmp_path, capsys):
     assert hpcmbh.load(folder).matches == {0: 1}
     text = printed(capsys, folder)
     row = next(line for line in text.splitlines() if line.startswith("chirp_mass"))
-    assert row.split()[2:] == ["1201200", "1200000", "1000"]
+    assert list(map(float, row.split()[2:])) == [1201200, 1200000, pytest.approx(1000, rel=0.03)]
     assert "Not found: an injected black hole binary of SNR 4.0" in text
     assert "7 of 8 search chains agree" in text and "lower in ln L by 0.25" in text
     assert "[bold]run" in text and ":smile:" in text
@@ -66,7 +66,7 @@ def test_detections_are_set_beside_the_truths_that_they_match(tmp_path, capsys):
 def test_fisher_errors_of_derived_masses_match_a_gaussian_posterior(tmp_path):
     run = hpcmbh.load(store(tmp_path, sampled(BOTH, np.random.default_rng(0))))
     errors, draws = run.sources[0].fisher_errors, run.draws(0)
-    for name in MASSES:
+    for name in MASSES | {"mass_ratio"}:
         assert errors[name] == pytest.approx(draws[name].std(), rel=5 / np.sqrt(2 * 1000))
 
 

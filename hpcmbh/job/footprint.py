@@ -11,7 +11,7 @@ _LIBRARY_BYTES = 300e6
 _DATA_COPIES = 30
 """Padded transforms, filtered data and basis functions, in units of the data's own size."""
 _DRAWS_PER_EFFECTIVE_SAMPLE = 5
-_ROW_BYTES = 8 * 18
+_ROW_BYTES = 8.0 * 18
 _SEARCH_CHAIN_BYTES = 50e3
 
 

@@ -111,7 +111,9 @@ def load_draft(job: str | Path | Mapping[str, Any] | BaseModel) -> Draft:
         raise InputError(
             f"{name}: a job is at most {limits.JOB_BYTES:,} bytes; is this a data file?"
         )
-    content, lines = parse_yaml(text.expandtabs(), name)
+    # YAML takes neither tabs nor no-break spaces. Two columns line up under a list's "- ".
+    spaced = text.expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")
+    content, lines = parse_yaml(spaced, name)
     if not isinstance(content, dict):
         raise InputError(f"{name}: a job is lines of 'key: value', such as 'data: observed.csv'")
     return Draft(name, path.parent, content, {k: f"{name}, line {n}" for k, n in lines.items()})

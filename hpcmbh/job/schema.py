@@ -28,7 +28,7 @@ class Noise(Section):
     curve: Annotated[Curve, one_of("noise curve", get_args(Curve))] = "lisa-2007"  # suits the data
     file: Path | None = None
     confusion: bool | None = None
-    sigma: Number = Field(1.0, ge=1e-100, le=1e100)
+    sigma: Number = Field(default=1.0, ge=1e-100, le=1e100)
     level: Literal["fixed", "sampled"] = "fixed"  # suits the data
 
     @classmethod
@@ -69,12 +69,12 @@ class Injection(Section):
 class Simulation(Section):
     """Data that the job makes for itself."""
 
-    start: Seconds = Field(0.0, ge=-1e12, le=1e12)
+    start: Seconds = Field(default=0.0, ge=-1e12, le=1e12)
     duration: Seconds = Field(gt=0)
-    cadence: Seconds = Field(0.0, ge=1e-3)  # suits the data
+    cadence: Seconds = Field(default=0.0, ge=1e-3)  # suits the data
     noise: Literal["gaussian", "none"] = "gaussian"
-    injections: list[Injection] = Field([], max_length=limits.SOURCES)
-    draw: Integer = Field(0, ge=0, le=limits.INJECTIONS)
+    injections: list[Injection] = Field(default=[], max_length=limits.SOURCES)
+    draw: Integer = Field(default=0, ge=0, le=limits.INJECTIONS)
     snr: tuple[float, float] | None = None
 
     @field_validator("snr", mode="before")
@@ -129,21 +129,21 @@ class Search(Section):
     """How sources are found."""
 
     annealing: Literal["frequency", "simulated"] = "frequency"
-    chains: Integer = Field(8, ge=1, le=limits.CHAINS)
+    chains: Integer = Field(default=8, ge=1, le=limits.CHAINS)
     schedule: Literal["adaptive", "paper"] = "adaptive"
-    false_alarm: Number = Field(0.002, ge=1e-12, le=0.5)
+    false_alarm: Number = Field(default=0.002, ge=1e-12, le=0.5)
 
 
 class Sample(Section):
     """How their posterior is sampled, and when that stops."""
 
-    effective_samples: Integer = Field(2000, ge=10, le=limits.EFFECTIVE_SAMPLES)
-    r_hat: Number = Field(1.01, gt=1)
-    ladders: Integer = Field(4, ge=2, le=limits.LADDERS)
-    rungs: Integer = Field(4, ge=1, le=limits.RUNGS)
-    max_steps: Integer = Field(20_000_000, ge=1, le=10**15)
+    effective_samples: Integer = Field(default=2000, ge=10, le=limits.EFFECTIVE_SAMPLES)
+    r_hat: Number = Field(default=1.01, gt=1)
+    ladders: Integer = Field(default=4, ge=2, le=limits.LADDERS)
+    rungs: Integer = Field(default=4, ge=1, le=limits.RUNGS)
+    max_steps: Integer = Field(default=20_000_000, ge=1, le=10**15)
     method: Literal["full", "maximised"] = "full"
-    tolerance: Number = Field(0.1, gt=0)
+    tolerance: Number = Field(default=0.1, gt=0)
 
 
 DATA_FORMS = ("a file", "a simulation")
@@ -156,7 +156,7 @@ Data = Annotated[
 class Job(Section):
     """Everything that decides a run's results, and where it runs."""
 
-    seed: Integer = Field(1, ge=0, lt=2**63)
+    seed: Integer = Field(default=1, ge=0, lt=2**63)
     detector: str = ""  # suits the data
     tdi_generation: Literal[1, 2] | None = None
     noise: Noise = Noise()

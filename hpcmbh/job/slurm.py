@@ -48,15 +48,15 @@ class Slurm(Section):
 
     partition: Line | None = None
     account: Line | None = None
-    nodes: Integer | None = Field(None, ge=1)
-    tasks: Integer | None = Field(None, ge=1)
+    nodes: Integer | None = Field(default=None, ge=1)
+    tasks: Integer | None = Field(default=None, ge=1)
     time: str | None = None
     memory: str | None = None
     setup: list[str] = []
     launcher: Line | None = None
     options: list[Line] = []
-    array: Integer | None = Field(None, ge=1)
-    requeues: Integer = Field(20, ge=0, le=10_000)
+    array: Integer | None = Field(default=None, ge=1)
+    requeues: Integer = Field(default=20, ge=0, le=10_000)
 
     @field_validator("time", mode="before")
     @classmethod

@@ -114,7 +114,8 @@ def _write_arviz(run: Run, source: int | None, path: Path) -> None:
 
 def _write_bilby(run: Run, source: int | None, path: Path) -> None:
     table = _by_draw(run, source).reset_index(drop=True)
-    fitted, injected = ["sigma"] * bool(run.sigma), {}
+    fitted = ["sigma"] * bool(run.sigma)
+    injected: dict[str, float] = {}
     for number, prefix in _prefixes(run, source).items():
         found = run.sources[number]
         fitted += [prefix + name for name in found.fitted_names]

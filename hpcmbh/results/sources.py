@@ -56,6 +56,7 @@ class Source:
     chains_agreeing: int
     chains: int
     mle: Values
+    at_prior_edge: list[str]
     fisher_names: list[str]
     fisher_covariance: np.ndarray
     twin: Values
@@ -78,6 +79,7 @@ class Source:
             chains_agreeing=int(group.get("chains_agreeing", 0)),
             chains=int(group.get("chains", 0)),
             mle=in_order(group["mle"]),
+            at_prior_edge=group.get("at_prior_edge", "").replace(",", " ").split(),
             fisher_names=fisher["names"].split(",") if fisher else [],
             fisher_covariance=fisher.get("covariance", np.empty((0, 0))),
             twin_loss=twin.pop("log_likelihood_loss", None),
@@ -103,18 +105,19 @@ class Source:
         return in_order({name: float(error) for name, error in errors.items()})
 
     def _mass_errors(self) -> Values:
-        """Carry the errors of the chirp mass and mass ratio over to the other masses."""
-        names = ["chirp_mass", "mass_ratio"]
-        if not set(names) <= set(self.fisher_names):
+        """Carry the errors of the chirp mass and the reduced mass over to the other masses."""
+        measured, names = ["chirp_mass", "reduced_mass"], ["chirp_mass", "mass_ratio"]
+        # At equal masses the reduced mass is flat in the ratio, so a linear error means nothing.
+        if not set(measured) <= set(self.fisher_names) or self.mle["mass_ratio"] > 0.999:
             return {}
-        slots = [self.fisher_names.index(name) for name in names]
-        covariance = self.fisher_covariance[np.ix_(slots, slots)]
+        slots = [self.fisher_names.index(name) for name in measured]
         centre = np.array([self.mle[name] for name in names])
-        steps = -1e-6 * centre
-        points = np.vstack([centre, centre + np.diag(steps)])
+        points = np.vstack([centre, centre + np.diag(-1e-6 * centre)])
         masses = derived(dict(zip(names, points.T, strict=True)))
-        slopes = {name: (values[1:] - values[0]) / steps for name, values in masses.items()}
-        return {name: np.sqrt(slope @ covariance @ slope) for name, slope in slopes.items()}
+        changes = {name: values[1:] - values[0] for name, values in masses.items()}
+        inverse = np.linalg.inv([changes[name] for name in measured])
+        covariance = inverse @ self.fisher_covariance[np.ix_(slots, slots)] @ inverse.T
+        return {name: np.sqrt(change @ covariance @ change) for name, change in changes.items()}
 
 
 def in_order(values: Mapping[str, Any]) -> dict[str, Any]:

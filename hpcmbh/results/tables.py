@@ -87,6 +87,12 @@ def _source(source: Source, truth: Truth | None) -> Iterator[RenderableType]:
         facts.append(f"probability {source.probability:.3f}")
     yield Text(f"Source {source.index}: {', '.join(facts)}", style="bold")
     yield _parameters(source, truth)
+    if source.at_prior_edge:
+        yield Text(
+            f"The best fit is at the edge of the prior in {', '.join(source.at_prior_edge)}. "
+            "Unless that edge is meant, widen the prior: it may cut this source off.",
+            style="yellow",
+        )
     if source.twin_loss is not None:
         yield (
             f"Antipodal twin: longitude {source.twin['ecliptic_longitude']:.3f}, latitude "

@@ -95,7 +95,7 @@ def _refuse_gaps(
             f"{_listed(_runs(missing.any(axis=0)), times, columns)}. Gaps cannot be analysed; "
             "cut the data to a stretch without them, or mend the cells"
         )
-    zeros = _runs(~strain.any(axis=0))
+    zeros = _runs(np.count_nonzero(strain, axis=0) == 0)
     gaps = zeros[zeros[:, 1] - zeros[:, 0] >= _GAP_SAMPLES]
     # Noise-free data are zero before a chirp starts and after it ends, and that is no gap.
     if len(gaps) and not _is_steady(strain[0, strain.any(axis=0)]):
