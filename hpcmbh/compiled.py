@@ -4,9 +4,10 @@ import functools
 import hashlib
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -40,44 +41,50 @@ def _fingerprint(source: Path) -> str:
     """Hash a file with all that it imports from hpcmbh: Numba alone misses edits to a callee."""
     text = source.read_bytes()
     modules = re.findall(rb"^from hpcmbh\.([\w.]+) import", text, flags=re.MULTILINE)
-    paths = [
-        _PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules
-    ]
+    paths = [_PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules]
     imported = "".join(_fingerprint(path) for path in paths if path.is_file())
     return hashlib.sha256(text + imported.encode()).hexdigest()[:16]
 
 
 @functools.cache
-def _cache_lock(folder: Path) -> FileLock:
+def _lock(folder: Path, _process: int) -> FileLock:
+    """Return a folder's re-entrant lock. A forked process must not share its parent's."""
     return FileLock(folder / "compiling.lock")
 
 
+def _locked(folder: Path | None, function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> Any:
+        with _lock(folder, os.getpid()) if folder else nullcontext():
+            return function(*arguments)
+
+    return run
+
+
 @contextmanager
-def _cache_of(function: Callable[..., Any]) -> Iterator[FileLock | None]:
-    """Point Numba at this function's cache folder. Yield its lock, or None if it can have none."""
-    source = Path(inspect.getfile(function))
-    previous = numba.config.CACHE_DIR
+def _cache_of(function: Callable[..., Any]) -> Iterator[Path | None]:
+    """Point Numba at this function's cache folder and yield it, or None if it can have none."""
+    source, previous = Path(inspect.getfile(function)), numba.config.CACHE_DIR
     try:
         folder = _CACHE / f"{source.stem}-{_fingerprint(source)}"
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / "compiling.lock").touch()
     except OSError:  # a notebook cell, or a read-only home: compile in memory
         yield None
         return
     numba.config.CACHE_DIR = str(folder)
     try:
-        yield _cache_lock(folder)
+        yield folder
     finally:
         numba.config.CACHE_DIR = previous
 
 
 def jit(function: Function) -> Function:
     """Compile on the first call and cache to disk. One process compiles while the others wait."""
-    with _cache_of(function) as lock:
+    with _cache_of(function) as folder:
         # Without the GIL, a worker's heartbeat goes on during a long call.
-        options = {"cache": lock is not None, "nogil": True, "no_cfunc_wrapper": True}
+        options = {"cache": bool(folder), "nogil": True, "no_cfunc_wrapper": True}
         dispatcher = numba.njit(**options, **_OPTIONS)(function)
-    if lock is not None:
-        dispatcher.compile = lock(dispatcher.compile)
+    dispatcher.compile = _locked(folder, dispatcher.compile)
     return cast(Function, dispatcher)
 
 
@@ -95,9 +102,8 @@ def inline(function: Function) -> Function:
 
 @functools.cache
 def _c_function(function: Callable[..., Any], signature: Any) -> Any:
-    with _cache_of(function) as lock:
-        compile_now = numba.cfunc(signature, cache=lock is not None, **_OPTIONS)
-        return (compile_now if lock is None else lock(compile_now))(function)
+    with _cache_of(function) as folder:
+        return _locked(folder, numba.cfunc(signature, cache=bool(folder), **_OPTIONS))(function)
 
 
 def address(function: Callable[..., Any], signature: Any) -> int:
@@ -116,9 +122,7 @@ def caller(signature: Any) -> Callable[..., Any]:
         def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
             result = context.get_value_type(signature.return_type)
             taken = [context.get_value_type(kind) for kind in signature.args]
-            target = builder.inttoptr(
-                values[0], ir.FunctionType(result, taken).as_pointer()
-            )
+            target = builder.inttoptr(values[0], ir.FunctionType(result, taken).as_pointer())
             arguments = [builder.extract_value(values[1], i) for i in range(len(taken))]
             return builder.call(target, arguments)
 
@@ -175,9 +179,7 @@ def location(array: np.ndarray) -> int:
 @intrinsic
 def _sum_outer(_typing: Any, *_arguments: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        left, stride, right, count, out = (
-            builder.extract_value(values[0], i) for i in range(5)
-        )
+        left, stride, right, count, out = (builder.extract_value(values[0], i) for i in range(5))
         lanes = ir.VectorType(ir.DoubleType(), 8)
         index = ir.IntType(64)
         sums = [cgutils.alloca_once_value(builder, lanes(None)) for _ in range(4)]

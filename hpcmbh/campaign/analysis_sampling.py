@@ -28,6 +28,7 @@ from hpcmbh.inference.verification import likelihood_errors, resampled
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME, FREQUENCY
 from hpcmbh.sampling.evidence import log_mean
+from hpcmbh.sampling.rung import MAX_GUESSES
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 from hpcmbh.seeds import generator
 
@@ -37,7 +38,6 @@ _REFINEMENTS = 3
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
-_GUESSES = 20
 
 
 def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
@@ -50,7 +50,7 @@ def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
             and np.allclose(place, other.shape[[COALESCENCE_TIME, FREQUENCY]], 1e-3, 0)
             for height, other in kept
         )
-        if twins < 2 and len(kept) < _GUESSES:
+        if twins < 2 and len(kept) < MAX_GUESSES:
             kept.append((value, source))
     return [source for _, source in kept]
 

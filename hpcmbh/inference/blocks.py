@@ -75,11 +75,6 @@ def _rows(space: Space, sources: Sequence[Source]) -> np.ndarray:
     return rows
 
 
-def _within_prior(space: Space, rows: np.ndarray) -> np.ndarray:
-    scales = np.sqrt(abs(source_at(space, rows).circular)).sum(axis=1) ** 2
-    return np.asarray((scales >= space.scale[0]) & (scales <= space.scale[1]))
-
-
 def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
     """Return each member's patch and starting points, and the couplings between members."""
     product, residual = block.product(observation), observation.residual(block.anchored)
@@ -91,7 +86,7 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         modes, losses = find_modes(product, space, source, LEAST_SLACK, rng)
         modes = modes[losses < LEAST_SLACK]
         rows = training_set(product, space, modes, LEAST_HEAT, None, rng)
-        starts = rows[len(modes) :][_within_prior(space, rows[len(modes) :])]
+        starts = rows[len(modes) :][space.allows_scale(source_at(space, rows[len(modes) :]))]
         rows = np.vstack([rows, *block.training[place : place + 1]])
         tolerance = NODE_TOLERANCE / block.fineness
         interpolants.append(Interpolant(product, source, source_at(space, rows), tolerance))

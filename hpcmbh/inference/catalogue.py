@@ -117,7 +117,7 @@ def assess(
     count = observation.job.sample.ladders
     ladders, (owners, rows) = np.arange(len(draws)) * count // len(draws), sources_of(draws)
     labels, counts = label(observation, block, nodes, draws), group_counts(draws, len(block.kinds))
-    overall = np.column_stack([draws[:, [SIGMA, LOG_LIKELIHOOD]], counts])
+    overall = np.column_stack([draws[:, SIGMA], counts])
     scores = {"overall": convergence(overall, ladders, count)}
     watched = {str(own): np.flatnonzero(labels == own) for own in np.unique(labels[labels >= 0])}
     loud = {}

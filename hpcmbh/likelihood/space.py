@@ -29,10 +29,7 @@ from hpcmbh.physics.waveform import (
 
 SPACE = np.dtype(
     [
-        *(
-            (name, "i8")
-            for name in ("dimension", "channels", "total_mass", "has_eta", "merges")
-        ),
+        *((name, "i8") for name in ("dimension", "channels", "total_mass", "has_eta", "merges")),
         *((name, "i8") for name in ("prepare", "follow", "evaluate")),
         *((name, "f8") for name in ("start", "end", "log_volume")),
         ("slots", "i8", len(SHAPE_NAMES)),
@@ -60,9 +57,7 @@ class Space:
         self.slots = sorted(SHAPE_NAMES.index(name) for name in waveform.shape_names)
         self.dimension = len(self.slots)
         low, high = prior[waveform.scale_name]
-        self.scale = (
-            (low, high) if waveform.scale_name == "amplitude" else (1 / high, 1 / low)
-        )
+        self.scale = (low, high) if waveform.scale_name == "amplitude" else (1 / high, 1 / low)
         named = {**_WHOLE_SKY, **prior}
         named["symmetric_mass_ratio"] = prior.get("mass_ratio", (0, 1))
         if "total_mass" in prior:
@@ -107,11 +102,7 @@ class Space:
         """Draw a whole source from the prior."""
         source = self.source(self.draw(rng, 1)[0], np.ones(4))
         low, high = self.scale
-        span = (
-            (low, high)
-            if self.waveform.scale_name == "amplitude"
-            else (1 / high, 1 / low)
-        )
+        span = (low, high) if self.waveform.scale_name == "amplitude" else (1 / high, 1 / low)
         drawn = {
             self.waveform.scale_name: rng.uniform(*span),
             "inclination": np.arccos(rng.uniform(-1, 1)),
@@ -132,9 +123,11 @@ class Space:
     def source(self, position: np.ndarray, amplitudes: np.ndarray) -> Source:
         """Return the source at a position, or many at rows of positions."""
         shapes = self.inspect(np.atleast_2d(position)[:, : self.dimension])[0]
-        return Source(
-            self.waveform, shapes if position.ndim > 1 else shapes[0], amplitudes
-        )
+        return Source(self.waveform, shapes if position.ndim > 1 else shapes[0], amplitudes)
+
+    def allows_scale(self, source: Source) -> np.ndarray:
+        """Return whether a source's amplitude, or distance, is within the prior."""
+        return (source.scale >= self.scale[0]) & (source.scale <= self.scale[1])
 
     def position(self, shape: np.ndarray) -> np.ndarray:
         """Return the position of a shape."""
@@ -161,9 +154,7 @@ class Space:
 def _orbit_angle(space: Struct, time: float) -> float:
     """Return LISA's ecliptic longitude at the time when it hears most of a source."""
     heard = (
-        min(max(time, space.start), space.end)
-        if space.merges
-        else (space.start + space.end) / 2
+        min(max(time, space.start), space.end) if space.merges else (space.start + space.end) / 2
     )
     return float(_TAU / YEAR * heard + space.settings[INITIAL_POSITION])
 
@@ -208,9 +199,7 @@ def _encode(space: Struct, position: Pointer) -> None:
         along, outward = flat * along, flat * outward
         arrival = shape[COALESCENCE_TIME] - AU_SECONDS * outward
     for i in range(space.dimension):
-        position[i] = (
-            arrival if space.slots[i] == COALESCENCE_TIME else shape[space.slots[i]]
-        )
+        position[i] = arrival if space.slots[i] == COALESCENCE_TIME else shape[space.slots[i]]
     if space.merges:
         position[0] = math.log(shape[CHIRP_MASS])
     else:
@@ -226,9 +215,7 @@ def from_unit(space: Struct, position: Pointer) -> None:
     shape = space.shape
     for i in range(space.dimension):
         slot = space.slots[i]
-        shape[slot] = (
-            space.low[slot] + (space.high[slot] - space.low[slot]) * position[i]
-        )
+        shape[slot] = space.low[slot] + (space.high[slot] - space.low[slot]) * position[i]
     shape[ETA] = shape[ETA] / (1 + shape[ETA]) ** 2 if space.has_eta else 0.25
     if space.total_mass:
         shape[CHIRP_MASS] = math.exp(shape[CHIRP_MASS]) * shape[ETA] ** 0.6
@@ -242,10 +229,7 @@ def log_prior(space: Struct, position: Pointer) -> float:
     decode(space, position)
     shape, density = space.shape, 1.0
     eta = shape[ETA] if space.has_eta else 0.25
-    if (
-        not (0 < eta < 0.25 or not space.has_eta)
-        or abs(position[space.dimension - 1]) > 1
-    ):
+    if not (0 < eta < 0.25 or not space.has_eta) or abs(position[space.dimension - 1]) > 1:
         return -math.inf
     for i in range(space.dimension):
         slot = space.slots[i]

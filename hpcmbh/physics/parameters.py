@@ -44,6 +44,11 @@ class Source:
         """The complex amplitudes (z_R, z_L)."""
         return np.ascontiguousarray(self.amplitudes).view(complex)
 
+    @property
+    def scale(self) -> np.ndarray:
+        """The ``amplitude``, or 1 Mpc over the ``luminosity_distance``."""
+        return np.asarray(np.sqrt(abs(self.circular)).sum(axis=-1) ** 2)
+
     def analytic(
         self,
         settings: np.ndarray,
@@ -70,7 +75,7 @@ class Source:
             values["mass_ratio"] = 4 * eta / (1 + np.sqrt(np.maximum(1 - 4 * eta, 0))) ** 2
         right, left = np.moveaxis(self.circular, -1, 0)
         root_right, root_left = np.sqrt(abs(right)), np.sqrt(abs(left))
-        scale = (root_right + root_left) ** 2
+        scale = self.scale
         values[waveform.scale_name] = scale if waveform.scale_name == "amplitude" else 1 / scale
         values["inclination"] = 2 * np.arctan2(np.sqrt(root_left), np.sqrt(root_right))
         psi = (np.angle(right) - np.angle(left)) % (2 * np.pi) / 4

@@ -133,9 +133,7 @@ def _orientation(a: Pointer) -> tuple[float, float, float, float, float]:
 
 
 @internal
-def _place(
-    s: Struct, right: float, real: float, imag: float, x: float, y: float
-) -> None:
+def _place(s: Struct, right: float, real: float, imag: float, x: float, y: float) -> None:
     """Set the trial to an orientation's best z, plus (x, y) standard deviations."""
     n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
     second = m22 - m12 * m12 / m11
@@ -145,9 +143,7 @@ def _place(
 
 
 @inline
-def _scale_trial(
-    s: Struct, right: float, real: float, imag: float, x: float, y: float
-) -> None:
+def _scale_trial(s: Struct, right: float, real: float, imag: float, x: float, y: float) -> None:
     s.trial[0], s.trial[1] = right * x, right * y
     s.trial[2], s.trial[3] = real * x - imag * y, real * y + imag * x
 
@@ -200,7 +196,7 @@ def _weigh(s: Struct) -> float:
     else:
         prior = 1 / (2 * _TAU**2 * scale**3 * (1 / s.low - 1 / s.high))
     # Each density is divided by the likelihood relative to its peak.
-    oriented = math.sqrt(determinant) / _TAU**2 * math.exp(min(s.height - best, 300.0))
+    oriented = math.sqrt(determinant) / _TAU**2 * math.exp(s.height - best)
     s.shares[0] = s.root_determinant / _TAU**2 * scale**2 * (1 - cosine**2) ** 3 / 64
     s.shares[1] = oriented / s.cap if 1 - s.side * cosine < s.cap else 0.0
     s.shares[2] = oriented / 2
@@ -208,7 +204,7 @@ def _weigh(s: Struct) -> float:
     if s.faint:
         x, y = s.trial[0] / right, s.trial[1] / right
         fit = n1 * x + n2 * y - 0.5 * (m11 * x * x + m22 * y * y) - m12 * x * y
-        s.shares[3] = prior * math.exp(min(s.height - fit, 300.0))
+        s.shares[3] = prior * math.exp(s.height - fit)
     return float(prior / (s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3]))
 
 
@@ -235,9 +231,7 @@ def integrate(
     """
     s.form, s.low, s.high = group.amplitudes, group.scale[0], group.scale[1]
     base = beta * quadratic[OFFSET]
-    if (
-        not quadratic[SQUARE] + quadratic[SQUARE + 10] > 0
-    ):  # nothing of the source is in the data
+    if not quadratic[SQUARE] + quadratic[SQUARE + 10] > 0:  # nothing of the source is in the data
         if s.form >= _MAXIMISE_TWO:
             return -math.inf
         s.faint, s.side = 1, 1.0
@@ -259,9 +253,7 @@ def integrate(
         weight = _weigh(s)
         if weight > 0:
             total, taken = weight, 0
-            pick = rng.random() * (
-                s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3]
-            )
+            pick = rng.random() * (s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3])
             while taken < 3 and pick > s.shares[taken]:
                 pick -= s.shares[taken]
                 taken += 1

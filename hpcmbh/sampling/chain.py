@@ -41,9 +41,9 @@ from hpcmbh.sampling.target import (
 )
 
 STEPS_A_VISIT = 8
-_JUMPS_A_SWEEP = 2
+_JUMPS_A_SWEEP = 6
 # Sources beyond the required ones are mostly faint; visiting every one would swamp a hot chain.
-_EXTRA_VISITS = 2
+_EXTRA_VISITS = 1
 
 _WORKSPACE = np.dtype(
     [
@@ -95,9 +95,7 @@ class Chain:
         Return ln of its importance weight, whose mean is the evidence for these counts.
         """
         functions = self.target.functions
-        return _grow(
-            functions, self.proposals, self._workspace, self.state, groups, beta, rng
-        )
+        return _grow(functions, self.proposals, self._workspace, self.state, groups, beta, rng)
 
 
 @inline
@@ -123,9 +121,7 @@ def _copy(source: Pointer, target: Pointer) -> None:
 @inline
 def _log_prior(f: Functions, source: Pointer) -> float:
     index = int(source[GROUP])
-    return float(
-        call_log_prior(f.log_prior, f.context, index, pointer(source, POSITION))
-    )
+    return float(call_log_prior(f.log_prior, f.context, index, pointer(source, POSITION)))
 
 
 @internal
@@ -137,9 +133,7 @@ def _focus(f: Functions, state: Pointer, index: int, count: int, skip: int) -> N
 def _evaluate(f: Functions, w: Struct, source: Pointer) -> float:
     """Fill the quadratic at a source's position, and return what the source adds to ln L."""
     quadratic = pointer(w.quadratic, 0)
-    call_evaluate(
-        f.evaluate, f.context, int(source[GROUP]), pointer(source, POSITION), quadratic
-    )
+    call_evaluate(f.evaluate, f.context, int(source[GROUP]), pointer(source, POSITION), quadratic)
     return log_likelihood(quadratic, pointer(source, AMPLITUDES))
 
 
@@ -154,9 +148,7 @@ def _redraw(
 ) -> tuple[float, float]:
     """Draw the amplitudes after `_evaluate`. Return ln of their integral, and the new gain."""
     quadratic, amplitudes = pointer(w.quadratic, 0), pointer(source, AMPLITUDES)
-    log_integral = integrate(
-        w.amplitudes, group, quadratic, beta, amplitudes, keep, rng
-    )
+    log_integral = integrate(w.amplitudes, group, quadratic, beta, amplitudes, keep, rng)
     source[POWER] = power(quadratic, amplitudes)
     return log_integral, log_likelihood(quadratic, amplitudes)
 
@@ -189,9 +181,7 @@ def _visit(
         log_ratio += log_hastings(group, move, pointer(trial, POSITION), trial_prior)
         log_ratio -= log_hastings(group, move, pointer(source, POSITION), log_prior)
         _evaluate(f, w, trial)
-        trial_integral, trial_gain = _redraw(
-            w, group, trial, beta, np.bool_(False), rng
-        )
+        trial_integral, trial_gain = _redraw(w, group, trial, beta, np.bool_(False), rng)
         if _accept(w, move, log_ratio + trial_integral - log_integral, rng):
             _copy(trial, source)
             log_integral, gain, log_prior = trial_integral, trial_gain, trial_prior
@@ -220,9 +210,7 @@ def _conceive(
     _focus(f, state, index, count, count)
     _evaluate(f, w, source)
     log_integral, gain = _redraw(w, group, source, beta, np.bool_(False), rng)
-    return log_integral + log_importance(
-        group, pointer(source, POSITION), log_prior
-    ), gain
+    return log_integral + log_importance(group, pointer(source, POSITION), log_prior), gain
 
 
 @internal
@@ -255,9 +243,7 @@ def _jump(
         _focus(f, state, index, count, slot)
         gain = _evaluate(f, w, source)
         log_weight = _redraw(w, group, source, beta, np.bool_(True), rng)[0]
-        log_weight += log_importance(
-            group, pointer(source, POSITION), _log_prior(f, source)
-        )
+        log_weight += log_importance(group, pointer(source, POSITION), _log_prior(f, source))
         labellings = math.log((members + group.held) / members)
         if _accept(w, DEATH, -log_weight - labellings, rng):
             _copy(_source(state, count - 1), _source(state, slot))
@@ -308,17 +294,13 @@ def _advance(
                 signal_beta,
                 rng,
             )
-        if (
-            count > 1
-        ):  # cross terms are approximate, so a running sum of gains would drift
+        if count > 1:  # cross terms are approximate, so a running sum of gains would drift
             _recompute(f, w, state)
         elif count == 0:
             state[LOG_LIKELIHOOD] = 0.0
         if noise.samples > 0:
             misfit = beta * (noise.misfit - 2 * state[LOG_LIKELIHOOD])
-            state[SIGMA] = math.sqrt(
-                misfit / (2 * rng.standard_gamma(beta * noise.samples / 2))
-            )
+            state[SIGMA] = math.sqrt(misfit / (2 * rng.standard_gamma(beta * noise.samples / 2)))
         used = SOURCES + SOURCE_SIZE * count
         for i in range(len(vector)):
             states[sweep, i] = state[i] if i < used else 0.0
@@ -337,9 +319,7 @@ def _grow(
     state, total = pointer(vector, 0), 0.0
     state[COUNT] = state[LOG_LIKELIHOOD] = 0.0
     for index in indices:
-        log_weight, gain = _conceive(
-            f, workspace[0], groups[index], index, state, beta, rng
-        )
+        log_weight, gain = _conceive(f, workspace[0], groups[index], index, state, beta, rng)
         if not log_weight > -math.inf:
             return -math.inf
         total += log_weight

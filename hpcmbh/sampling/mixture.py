@@ -8,7 +8,7 @@ import numpy as np
 from hpcmbh.compiled import Pointer, Struct, inline, internal
 from hpcmbh.sampling.target import MAX_DIMENSION
 
-MAX_COMPONENTS = 48
+MAX_COMPONENTS = 72
 # The density falls as (1 + r^2 / nu)^-8, which costs three multiplications, so nu = 16 - dimension.
 _EXPONENT = 8
 # A component keeps its first covariance with the weight of this many points.
@@ -60,13 +60,9 @@ class Mixture(NamedTuple):
         record["weights"][:size], record["heights"][:size] = self.weights, heights
         record["means"][:dimension, :size] = self.means.T
         record["factors"][:size, :dimension, :dimension] = factors
-        record["whiteners"][:dimension, :dimension, :size] = whiteners.transpose(
-            1, 2, 0
-        )
+        record["whiteners"][:dimension, :dimension, :size] = whiteners.transpose(1, 2, 0)
 
-    def fitted(
-        self, points: np.ndarray, prior: np.ndarray, periods: np.ndarray
-    ) -> "Mixture":
+    def fitted(self, points: np.ndarray, prior: np.ndarray, periods: np.ndarray) -> "Mixture":
         """Improve the mixture by expectation-maximisation. ``prior`` is its density at the points."""
         mixture, dimension = self, points.shape[1]
         freedom = 2 * _EXPONENT - dimension
@@ -109,16 +105,12 @@ def density(mixture: Struct, position: Pointer) -> float:
             mixture.whitened[k] = 0.0
         for j in range(i + 1):
             for k in range(size):
-                mixture.whitened[k] += (
-                    mixture.whiteners[i, j, k] * mixture.offsets[j, k]
-                )
+                mixture.whitened[k] += mixture.whiteners[i, j, k] * mixture.offsets[j, k]
         for k in range(size):
             mixture.shares[k] += mixture.whitened[k] ** 2
     total, freedom = 0.0, 2 * _EXPONENT - dimension
     for k in range(size):
-        mixture.shares[k] = (
-            mixture.heights[k] * (freedom / (freedom + mixture.shares[k])) ** 8
-        )
+        mixture.shares[k] = mixture.heights[k] * (freedom / (freedom + mixture.shares[k])) ** 8
         total += mixture.shares[k]
     return total
 
@@ -149,9 +141,7 @@ def add_gaussian(
 
 
 @internal
-def draw_component(
-    mixture: Struct, k: int, position: Pointer, rng: np.random.Generator
-) -> bool:
+def draw_component(mixture: Struct, k: int, position: Pointer, rng: np.random.Generator) -> bool:
     """Draw from one component. A draw half a period out fails, as `density` cannot see it."""
     freedom = 2 * _EXPONENT - mixture.dimension
     for i in range(mixture.dimension):

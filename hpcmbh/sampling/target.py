@@ -4,6 +4,7 @@ Each source has a *position* of up to nine coordinates and four amplitudes ``a``
 log-likelihood is quadratic: ``offset + a.N - a.M.a / 2``. These 21 numbers are a *quadratic*.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -93,12 +94,24 @@ class Group:
         low, high = self.count
         return lgamma(count + self.held + 1) - lgamma(count + 1) - log(high - low + 1)
 
-    def covariance(self, source: np.ndarray, beta: float) -> np.ndarray:
-        """Return the Fisher covariance at an inverse temperature, no wider than the prior."""
-        precision = beta * self.curvature(source) + np.diag(12 / self.widths**2)
-        scales = np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
+    @functools.cached_property
+    def guess_curvatures(self) -> np.ndarray:
+        """The Fisher matrix at each guess."""
+        return self.curvatures(self.guesses)
+
+    def curvatures(self, sources: np.ndarray) -> np.ndarray:
+        """Return the Fisher matrix at each row of sources."""
+        matrices = np.array([self.curvature(source) for source in sources])
+        return matrices.reshape(-1, self.dimension, self.dimension)
+
+    def covariance(self, curvature: np.ndarray, beta: float) -> np.ndarray:
+        """Invert Fisher matrices at an inverse temperature, to no wider than the prior."""
+        precision = beta * curvature + np.diag(12 / self.widths**2)
+        roots = np.sqrt(np.diagonal(precision, axis1=-2, axis2=-1))
+        scales = roots[..., None] * roots[..., None, :]
         values, vectors = np.linalg.eigh(precision / scales)
-        return np.asarray(vectors / np.maximum(values, 1e-13) @ vectors.T / scales)
+        inverse = vectors / np.maximum(values, 1e-13)[..., None, :] @ vectors.swapaxes(-2, -1)
+        return np.asarray(inverse / scales)
 
 
 class Noise(NamedTuple):
@@ -120,9 +133,7 @@ class Noise(NamedTuple):
         """Return ln L integrated over sigma, relative to a state whose own is zero."""
         if not self.samples:
             return log_likelihood
-        return np.asarray(
-            -self.samples / 2 * np.log1p(-2 * log_likelihood / self.misfit)
-        )
+        return np.asarray(-self.samples / 2 * np.log1p(-2 * log_likelihood / self.misfit))
 
 
 @dataclass(frozen=True, eq=False)

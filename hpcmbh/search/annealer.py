@@ -37,9 +37,9 @@ def fits(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values[:, SQUARE:OFFSET].reshape(-1, 4, 4),
     )
     ridge = 1e-12 * np.einsum("kii->k", square) + 1e-300
-    amplitudes = np.linalg.solve(
-        square + ridge[:, None, None] * np.eye(4), linear[..., None]
-    )[..., 0]
+    amplitudes = np.linalg.solve(square + ridge[:, None, None] * np.eye(4), linear[..., None])[
+        ..., 0
+    ]
     rows = np.zeros((len(positions), SOURCE_SIZE))
     rows[:, POSITION : POSITION + positions.shape[1]], rows[:, AMPLITUDES:POWER] = (
         positions,
@@ -89,10 +89,7 @@ class Annealer:
         if len(positions):
             values, rows = fits(self.model, positions)
             best = int(np.argmax(values))
-            if (
-                values[best]
-                > self.log_likelihood - heat * self.rng.standard_exponential()
-            ):
+            if values[best] > self.log_likelihood - heat * self.rng.standard_exponential():
                 self.source[:], self.log_likelihood = rows[best], float(values[best])
 
     def thermostat(self, effective_snr: float) -> float:
@@ -101,7 +98,8 @@ class Annealer:
 
     def reshape(self, heat: float) -> np.ndarray:
         """Fit the moves to the Fisher matrix where the chain is, and return its covariance."""
-        covariance = self.model.groups[0].covariance(self.source, 1 / heat)
+        group = self.model.groups[0]
+        covariance = group.covariance(group.curvature(self.source), 1 / heat)
         set_covariance(self._chain.proposals[0], covariance, self._on_island)
         return covariance
 
@@ -116,13 +114,9 @@ class Annealer:
             )
         self.log_likelihood = float(states[-1, LOG_LIKELIHOOD])
         self.steps += steps
-        self.trace.append(
-            np.concatenate([[self.steps, heat, self.log_likelihood], self.source])
-        )
+        self.trace.append(np.concatenate([[self.steps, heat, self.log_likelihood], self.source]))
 
-    def freeze(
-        self, heat: float, coldest: float = FROZEN, hopeless: float = -np.inf
-    ) -> None:
+    def freeze(self, heat: float, coldest: float = FROZEN, hopeless: float = -np.inf) -> None:
         """Cool from the best point so far, holding the heat for as long as the chain still climbs.
 
         Give up early if the pace of the climb shows that ln L will stay below ``hopeless``.

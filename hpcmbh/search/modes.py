@@ -39,9 +39,7 @@ def find_modes(
 
     A twin that is sure to lose more than ``slack`` is not followed to its peak.
     """
-    model = Model(
-        [Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)]
-    )
+    model = Model([Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
     starts = images(space, space.position(signal.shape))[wanted]
     values, rows = fits(model, starts)
     for i in np.flatnonzero(wanted):
@@ -49,9 +47,7 @@ def find_modes(
         chain.start(starts[[i]])
         values[i] = chain.log_likelihood
         if np.isfinite(values[i]):
-            chain.freeze(
-                max(-values[i] / 200, 0.3), max(0.05, slack / 1000), hopeless=-slack
-            )
+            chain.freeze(max(-values[i] / 200, 0.3), max(0.05, slack / 1000), hopeless=-slack)
             rows[i], values[i] = chain.best, chain.best_log_likelihood
     return rows, -values
 
@@ -75,9 +71,8 @@ def training_set(
         chain = Chain(model, model.state(row[None]))
         set_weights(chain.proposals[0], _WALKING)
         for _ in range(4):
-            set_covariance(
-                chain.proposals[0],
-                model.groups[0].covariance(chain.sources[0], 1 / heat),
-            )
+            group = model.groups[0]
+            covariance = group.covariance(group.curvature(chain.sources[0]), 1 / heat)
+            set_covariance(chain.proposals[0], covariance)
             drawn.append(chain.advance(1 / heat, 2 * each, rng)[1::2, SOURCES:])
     return np.vstack(drawn)

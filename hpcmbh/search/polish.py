@@ -16,6 +16,8 @@ LEAST_HEAT = 4.0
 LEAST_SLACK = 30.0
 """A mode that loses less ln L than this without noise may still matter with it."""
 _ATTEMPTS = 5
+# A best fit outside the prior on the scale is kept only if that prior would cost more ln L.
+_PRIOR_LOSS, _CONSTRAINED_HEAT = 8.0, 0.05
 
 
 def _climb(
@@ -49,16 +51,10 @@ def polish(
         slack = LEAST_SLACK + 2e-3 * power * rough
         modes, losses = find_modes(product, space, source, slack, rng)
         live = np.flatnonzero(losses < slack)
-        scale = (0.0, 3 * sum(np.sqrt(abs(source.circular))) ** 2)
-        training = source_at(
-            space, training_set(product, space, modes[live], heat, scale, rng)
-        )
-        patch = Interpolant(product, source, training, 0.01 * np.sqrt(heat)).patch(
-            data - spectrum
-        )
-        model = Model(
-            [Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)]
-        )
+        scale = (0.0, 3 * float(source.scale))
+        training = source_at(space, training_set(product, space, modes[live], heat, scale, rng))
+        patch = Interpolant(product, source, training, 0.01 * np.sqrt(heat)).patch(data - spectrum)
+        model = Model([Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)])
         gains = -losses
         for mode in live:
             gains[mode], modes[mode] = _climb(model, space, modes[mode], heat / 2, rng)
@@ -74,4 +70,13 @@ def polish(
             max(LEAST_HEAT, min(gain / 5, 4 * heat)),
             rough and gain > 20 * LEAST_HEAT,
         )
+    if not space.allows_scale(source):
+        # Nearly degenerate amplitudes can fit noise with an absurd scale, for little gain.
+        model = Model([Member.anchored(product, space, patch)])
+        chain = Annealer(model, space, rng, CLIMBING)
+        chain.best = modes[best]
+        chain.freeze(1.0, _CONSTRAINED_HEAT)
+        allowed = source_at(space, chain.best)
+        loss = value - product.log_likelihood(data, grid.spectrum(allowed))
+        source = allowed if space.allows_scale(allowed) and loss < _PRIOR_LOSS else source
     return source
