@@ -5,9 +5,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo test lint install clean
 
-## Find Cornish & Porter's case A on local MPI ranks: one master and two workers.
+# Case A on local MPI ranks, one master and two workers. This launcher opens no network port.
 demo: .venv/installed
-	$(BIN)/mpiexec -n $(RANKS) $(BIN)/hpcmbh run case-a -o runs/demo
+	UCX_TLS=self,sm $(BIN)/mpiexec.gforker -n $(RANKS) $(BIN)/hpcmbh run case-a -o runs/demo
 
 test: install
 	$(BIN)/python -m pytest

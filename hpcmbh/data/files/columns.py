@@ -44,7 +44,7 @@ def blaming(path: str | Path) -> Iterator[None]:
     """Start every complaint about a file with its name."""
     try:
         yield
-    except InputError as error:
+    except ValueError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read this file ({error.strerror or error})") from None

@@ -10,6 +10,7 @@ from hpcmbh import limits
 from hpcmbh.data.files.columns import Columns
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
+from hpcmbh.physics.units import unit_factor
 
 _SANGRIA, _RADLER, _OWN = "obs/tdi", "H5LISA/PreProcess/TDIdata", "obs/strain"
 _ORBITS = {"nominal_arm_length": 2.5e9, "initial_position": 0.0, "initial_rotation": 0.0}
@@ -59,6 +60,8 @@ def _config(file: h5py.File) -> dict[str, Any]:
     if not isinstance(group, h5py.Group):
         return {}
     scalars = {k: v[()] for k, v in group.items() if isinstance(v, h5py.Dataset) and v.size == 1}
+    for name in scalars.keys() & _ORBIT_UNITS.keys():
+        scalars[name] *= unit_factor(str(group[name].attrs.get("units", "")), _ORBIT_UNITS[name])
     return {**group.attrs, **scalars}
 
 
@@ -100,6 +103,6 @@ def write_hdf5(path: Path, stream: Stream, columns: dict[str, np.ndarray]) -> No
             _ORBITS, orbit_type="analytic", dt=stream.cadence, t_min=stream.start, t_max=end
         )
         for name, unit in _ORBIT_UNITS.items():
-            config[name].attrs["unit"] = unit
+            config[name].attrs["units"] = unit
         if stream.tdi_generation:
             config["tdi_generation"] = stream.tdi_generation
