@@ -53,6 +53,14 @@ def _run(**options: Any) -> None:
         _summary(folder, as_json=False)
 
 
+def _submit(**options: Any) -> None:
+    submission = hpcmbh.submit(**options)
+    if submission.job_id is None:
+        print(submission.script, end="")
+    else:
+        print(f"Submitted SLURM job {submission.job_id}, which runs in {submission.folder}")
+
+
 def _check(**options: Any) -> None:
     print(hpcmbh.check(**options), end="")
 
@@ -99,6 +107,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(run)
     run.add_argument("--part", metavar="I/N", help="do only this share of an injection campaign")
 
+    submit = command(_submit, "write a SLURM script for a job, and submit it")
+    _add_run_options(submit, workers="workers to ask for, beside the master")
+    _add_slurm_options(submit)
+
     _add_job_options(command(_check, "validate a job and its data, and print the resolved job"))
 
     simulate = command(_simulate, "write a job's simulated data")
@@ -139,15 +151,30 @@ def _add_job_options(parser: argparse.ArgumentParser, data: bool = True) -> None
     )
 
 
-def _add_run_options(parser: argparse.ArgumentParser) -> None:
+def _add_run_options(
+    parser: argparse.ArgumentParser, workers: str = "local workers (default: the usable cores)"
+) -> None:
     _add_job_options(parser)
     parser.add_argument(
         "-o", "--output", metavar="RUN", help="the run's folder (default: runs/JOB)"
     )
-    parser.add_argument(
-        "-n", "--workers", type=int, help="local workers (default: the usable cores)"
-    )
+    parser.add_argument("-n", "--workers", type=int, help=workers)
     parser.add_argument("--until", choices=["search"], help="stop before sampling")
+
+
+def _add_slurm_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="print the script, and do no more")
+    add = parser.add_argument_group("in place of the job's slurm section").add_argument
+    add("--partition", metavar="NAME")
+    add("--account", metavar="NAME")
+    add("--nodes", type=int, metavar="N")
+    add("--tasks", type=int, metavar="N", help="MPI ranks, or the cores of each part of an array")
+    add("--time", help="before each requeue, such as 12:00:00")
+    add("--memory", metavar="SIZE", help="of each node, such as 16G")
+    add("--setup", action="append", metavar="LINE", help="a shell line to run first; repeatable")
+    add("--launcher", metavar="COMMAND", help="such as mpirun (default: srun)")
+    add("--array", type=int, metavar="N", help="split an injection campaign into N jobs")
+    add("--requeues", type=int, metavar="N", help="the most times to requeue (default: 20)")
 
 
 def _add_run_folder(parser: argparse.ArgumentParser) -> None:

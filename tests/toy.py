@@ -118,9 +118,12 @@ def science():
 
 def main():
     from hpcmbh import cli
-    from hpcmbh.campaign import conduct, run
+    from hpcmbh.campaign import launcher, run
 
-    conduct.science, run.PRELOADED = science, "toy"
+    if launcher.is_master():
+        from hpcmbh.campaign import conduct
+
+        conduct.science, run.PRELOADED = science, "toy"
     cli._summary = lambda folder, as_json: print(f"summary of {folder}")
     sys.exit(cli.main())
 

@@ -13,13 +13,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from mpi4py import MPI
+import mpi4py
 from mpi4py.run import set_abort_status
 
 from hpcmbh.campaign.launcher import launched_ranks, size_variable
 from hpcmbh.campaign.pool import Pool
 from hpcmbh.campaign.worker import BLOCKED_FACTOR, TICK, serve, stall_limit, watching
 from hpcmbh.errors import InputError, Interrupted, RunError
+
+mpi4py.rc(initialize=False, finalize=True)  # some launchers crash a library that they do not suit
+from mpi4py import MPI  # noqa: E402
 
 Found = TypeVar("Found")
 
@@ -146,22 +149,26 @@ class _RankLink:
                 MPI.COMM_WORLD.Abort(1)
 
 
-def library() -> str:
-    """Return the name and version of the MPI that mpi4py has loaded."""
-    name, version = MPI.get_vendor()
-    return f"{name} {'.'.join(map(str, version))}"
+def _join_world() -> None:
+    """Initialise MPI. Under the wrong launcher, each rank would think itself the master."""
+    library, variable = MPI.get_vendor()[0], size_variable()
+    if library == "Open MPI" or variable != "OMPI_COMM_WORLD_SIZE":
+        if not MPI.Is_initialized():
+            MPI.Init_thread(MPI.THREAD_SERIALIZED)
+        if MPI.COMM_WORLD.size > 1:
+            return
+    raise InputError(
+        f"{variable} says that {launched_ranks()} ranks were started, but their launcher does not "
+        f"suit {library}, which mpi4py loads. Use that library's own mpiexec, or srun --mpi=pmi2 "
+        "for MPICH and srun --mpi=pmix for Open MPI; or name another library in MPI4PY_LIBMPI"
+    )
 
 
 class RankPool(Pool):
     """Rank 0 is the master, and worker ``i`` is rank ``i + 1``. Workers call `wait`."""
 
     def __init__(self, parent: int) -> None:
-        if MPI.COMM_WORLD.size == 1:
-            raise InputError(
-                f"{size_variable()} says that {launched_ranks()} ranks were started, but "
-                f"{library()} finds each alone: this launcher does not suit it. Use that library's "
-                "own mpiexec, or srun --mpi=pmi2 for MPICH and srun --mpi=pmix for Open MPI"
-            )
+        _join_world()
         if _ranks_left.is_set():
             raise RunError("the other ranks ended with the run that failed; start the script again")
         super().__init__(MPI.COMM_WORLD.size - 1)

@@ -1,0 +1,146 @@
+"""Whole commands on local workers and real MPI, with the toy analysis."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import toy
+from launching import (
+    HAS_OPEN_MPI,
+    OPEN_MPI,
+    TOY,
+    alive,
+    descendants,
+    finish,
+    kill_all,
+    placed,
+    results,
+    started,
+    wait_until,
+)
+
+from hpcmbh.campaign import conduct, run
+from hpcmbh.campaign.status import status
+from hpcmbh.errors import InputError
+from hpcmbh.store.reader import open_campaign
+from hpcmbh.store.tasks import TaskStore
+
+needs_open_mpi = pytest.mark.skipif(not HAS_OPEN_MPI, reason="Open MPI is not installed")
+OPEN_MPI_3 = pytest.param("openmpi-3", marks=needs_open_mpi)
+FOLDER = Path("run")
+STUCK = "endless:set-0/chain-5"
+
+
+@pytest.fixture(autouse=True)
+def toy_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(conduct, "science", toy.science)
+    (tmp_path / "job.yaml").write_text(toy.JOB)
+
+
+def command(how, *options):
+    return placed(how, TOY, "job.yaml", "-o", FOLDER, *options)
+
+
+def undisturbed():
+    return results(run.run("job.yaml", "undisturbed", workers=1))
+
+
+def resumed():
+    return results(run.run("job.yaml", FOLDER, workers=1))
+
+
+def wait_until_stuck():
+    """Wait until the data and five chains are stored, and the sixth is known to be running."""
+    wait_until(lambda: len(TaskStore(FOLDER)) == 7)
+    wait_until(lambda: list(status(FOLDER).progress.running.values()) == ["set-0/chain-5"])
+
+
+@pytest.mark.parametrize("how", ["local-2", "mpich-2", "mpich-4", OPEN_MPI_3])
+def test_placement_does_not_change_the_results(how):
+    outcome = finish(*command(how))
+    assert (outcome.returncode, outcome.stdout) == (0, "summary of run\n"), outcome.stderr
+    assert "search: 6/6" in outcome.stderr and "\x1b" not in outcome.stderr
+    assert open_campaign(FOLDER)["cost"]["workers"] == int(how[-1]) - ("local" not in how)
+    assert results(FOLDER) == undisturbed()
+
+
+@pytest.mark.parametrize(
+    ("how", "number"),
+    [
+        ("local-1", signal.SIGTERM),
+        ("local-2", signal.SIGINT),
+        ("mpich-3", signal.SIGUSR1),
+        pytest.param("openmpi-3", signal.SIGUSR1, marks=needs_open_mpi),
+    ],
+)
+def test_a_signal_stops_a_busy_run_with_status_75(how, number):
+    with started(*command(how), TOY_FAULT=STUCK) as process:
+        wait_until_stuck()
+        if how == "mpich-3":  # to the master alone, which must stop the others itself
+            os.kill(status(FOLDER).progress.pid, number)
+        else:
+            os.killpg(process.pid, number)
+        _, errors = process.communicate(timeout=60)
+    assert process.returncode == 75
+    assert errors.count(f"stopped by {number.name}") == 1 and "Traceback" not in errors
+    assert status(FOLDER).state == "stopped"
+    assert resumed() == undisturbed()
+
+
+@pytest.mark.parametrize(
+    ("how", "fault", "message"),
+    [("mpich-3", "raise", "failed on rank"), ("mpich-2", "freeze", "rank 1 (on")],
+)
+def test_a_faulty_rank_ends_the_job(how, fault, message):
+    limit = "3" if fault == "freeze" else "60"
+    outcome = finish(*command(how), TOY_FAULT=f"{fault}:set-0/chain-4", HPCMBH_STALL_SECONDS=limit)
+    assert outcome.returncode == 1
+    assert message in outcome.stderr and "task set-0/chain-4" in outcome.stderr
+    assert {"set-0/chain-0", "set-0/chain-2"} & set(TaskStore(FOLDER))
+
+
+def test_a_dead_rank_ends_the_job_and_status_names_its_task():
+    with started(*command("mpich-2"), TOY_FAULT=STUCK, TOY_LOG="log") as process:
+        wait_until_stuck()
+        os.kill(int(Path("log").read_text().split()[-1]), signal.SIGKILL)
+        process.communicate(timeout=90)
+    assert process.returncode != 0
+    assert "rank 1" in str(status(FOLDER)) and "in task set-0/chain-5" in str(status(FOLDER))
+
+
+@pytest.mark.parametrize("how", ["local-2", "mpich-3", OPEN_MPI_3])
+def test_no_worker_outlives_its_launcher_and_a_second_run_is_refused(how, monkeypatch):
+    monkeypatch.setattr("hpcmbh.store.lock._PATIENCE", 0)
+    with started(*command(how), TOY_FAULT=STUCK) as process:
+        wait_until_stuck()
+        assert status(FOLDER).state == "running" and not open_campaign(FOLDER)["complete"]
+        with pytest.raises(InputError, match="another run is using"):
+            resumed()
+        family = descendants(process.pid)
+        process.kill()
+        wait_until(lambda: not any(map(alive, family)), 30)
+    assert len(family) >= 2
+    wait_until(lambda: status(FOLDER).state == "killed", 30)
+
+
+def test_kills_with_changed_rank_counts_change_nothing():
+    for how, stored in [("mpich-3", 4), ("local-2", 9), ("mpich-2", 11)]:
+        with started(*command(how), TOY_PAUSE="0.1") as process:
+            wait_until(lambda stored=stored: len(TaskStore(FOLDER)) >= stored)
+            kill_all(process)
+    assert resumed() == undisturbed()
+
+
+def test_bad_input_under_mpi_gives_one_message():
+    outcome = finish(*command("mpich-3", "--set", "search.chain=3"))
+    assert outcome.returncode == 2 and not FOLDER.exists()
+    assert outcome.stderr.count("did you mean 'chains'") == 1 and "Traceback" not in outcome.stderr
+
+
+@needs_open_mpi
+def test_the_wrong_launcher_is_refused():
+    outcome = finish([*OPEN_MPI, "2", *TOY, "run", "job.yaml", "-o", FOLDER])
+    assert outcome.returncode == 2 and not FOLDER.exists()
+    assert "does not suit" in outcome.stderr
