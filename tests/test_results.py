@@ -60,6 +60,7 @@ def test_detections_are_set_beside_the_truths_that_they_match(tmp_path, capsys):
     assert list(map(float, row.split()[2:])) == [1201200, 1200000, pytest.approx(1000, rel=0.03)]
     assert "Not found: an injected black hole binary of SNR 4.0" in text
     assert "7 of 8 search chains agree" in text and "lower in ln L by 0.25" in text
+    assert text.isascii()
     assert "[bold]run" in text and ":smile:" in text
 
 

@@ -105,7 +105,7 @@ def _as_mistake(details: ErrorDetails) -> Mistake:
         return Mistake(key, str(cause))
     if details["type"] == "missing":
         remedy = (
-            "give --data FILE, or a file or simulation in the job" if key == ("data",) else "add it"
+            "give --data FILE, or describe the data in the job" if key == ("data",) else "add it"
         )
         return Mistake(key, f"this is missing; {remedy}")
     problem = details["msg"].replace("Input should", "this should")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from rich import box
+from rich.box import Box
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -19,6 +19,8 @@ _MAXIMISED = (
     "These posteriors are MAXIMISED over the amplitudes, not marginalised (sample.method), "
     "so their intervals can be too narrow."
 )
+# Plain ASCII, because MPICH's gforker launcher cuts a rank's output at any other byte.
+_RULED_HEAD = Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 _LOG_WIDTH = 120
 _SHOWN_FAILURES = 10
 
@@ -62,9 +64,10 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
             f"{search['residual_expected']:.0f} +/- {search['residual_sigma']:.0f}."
         )
     for kind, counts in run.source_count.items():
-        if run.job["sources"][kind]["count"][1]:
+        fewest, most = run.job["sources"][kind]["count"]
+        if fewest < most:
             likely = ", ".join(f"P({n}) = {p:.3f}" for n, p in counts.items() if p >= 5e-4)
-            yield f"Number of {KIND_NAMES[kind][:-1]}ies: {likely}."
+            yield f"{KIND_NAMES[kind].capitalize()} count: {likely}."
     if sigma := run.sigma:
         median, low, high = (
             rounded(x, sigma.high - sigma.median) for x in (sigma.median, sigma.low, sigma.high)
@@ -72,7 +75,7 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
         yield f"Noise level: sigma = {median} (90%: {low} to {high})."
     if run.log_bayes_factor:
         value, error = run.log_bayes_factor
-        yield f"Evidence against noise alone: ln B = {rounded(value, error)} +/- {error:.2g}."
+        yield f"Evidence against noise alone: ln B = {value:.2f} +/- {max(error, 0.01):.2f}."
     if run.sampled and run.store["posterior"]["method"] == "maximised":
         yield _MAXIMISED
 
@@ -147,7 +150,7 @@ def _campaign(run: Run) -> Iterator[RenderableType]:
 
 
 def _table(first: str, *numeric: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table(box=_RULED_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(first, overflow="fold")
     for heading in numeric:
         table.add_column(heading, justify="right", overflow="fold")
