@@ -1,6 +1,7 @@
 """Whole commands on local workers and real MPI, with the toy analysis."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -91,7 +92,7 @@ def test_a_signal_stops_a_busy_run_with_status_75(how, number):
 
 @pytest.mark.parametrize(
     ("how", "fault", "message"),
-    [("mpich-3", "raise", "failed on rank"), ("mpich-2", "freeze", "rank 1 (on")],
+    [("mpich-3", "raise", "failed on rank"), ("mpich-2", "freeze", "stalled")],
 )
 def test_a_faulty_rank_ends_the_job(how, fault, message):
     limit = "3" if fault == "freeze" else "60"
@@ -101,13 +102,13 @@ def test_a_faulty_rank_ends_the_job(how, fault, message):
     assert {"set-0/chain-0", "set-0/chain-2"} & set(TaskStore(FOLDER))
 
 
-def test_a_dead_rank_ends_the_job_and_status_names_its_task():
+def test_a_dead_rank_ends_the_job_and_is_named():
     with started(*command("mpich-2"), TOY_FAULT=STUCK, TOY_LOG="log") as process:
         wait_until_stuck()
         os.kill(int(Path("log").read_text().split()[-1]), signal.SIGKILL)
-        process.communicate(timeout=90)
-    assert process.returncode != 0
-    assert "rank 1" in str(status(FOLDER)) and "in task set-0/chain-5" in str(status(FOLDER))
+        _, errors = process.communicate(timeout=90)
+    assert process.returncode != 0 and "in task set-0/chain-5" in errors
+    assert re.search("rank 1 .* was in task set-0/chain-5", str(status(FOLDER)))
 
 
 @pytest.mark.parametrize("how", ["local-2", "mpich-3", OPEN_MPI_3])

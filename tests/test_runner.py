@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import time
 
@@ -8,11 +9,12 @@ import toy
 from launching import alive, finish, flattened
 from threadpoolctl import threadpool_info
 
+from hpcmbh.campaign import signals
 from hpcmbh.campaign.launcher import one_thread
 from hpcmbh.campaign.local import LocalPool
 from hpcmbh.campaign.pool import InProcessPool
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.errors import RunError
+from hpcmbh.errors import Interrupted, RunError
 from hpcmbh.store.tasks import TaskStore
 
 
@@ -127,6 +129,19 @@ def test_a_slow_task_is_no_stall_but_a_deadlock_is(monkeypatch):
 
         with pytest.raises(RunError, match="stalled .* in task stuck"):
             runner.map(impatient, {"stuck": ()}, label="")
+
+
+def test_a_signal_during_a_destructor_is_not_lost():
+    class Doomed:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    spun = False
+    with signals.handled(), pytest.raises(Interrupted, match="SIGTERM"), signals.interruptible():
+        Doomed()
+        toy.FAULTS["endless"]()
+        spun = True
+    assert not spun
 
 
 def test_a_script_needs_no_main_guard_and_no_mpi(tmp_path):

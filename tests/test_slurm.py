@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -76,7 +77,7 @@ def undisturbed(*overrides):
 
 
 @pytest.mark.parametrize(
-    ("typed", "time"),
+    ("typed", "limit"),
     [
         (90, "01:30:00"),
         ("10:30", "00:11:00"),
@@ -85,8 +86,8 @@ def undisturbed(*overrides):
         ("1.5 h", "01:30:00"),
     ],
 )
-def test_time_limits_are_read_as_slurm_reads_them(typed, time):
-    assert Slurm(time=typed).time == Slurm(time=time).time == time
+def test_time_limits_are_read_as_slurm_reads_them(typed, limit):
+    assert Slurm(time=typed).time == Slurm(time=limit).time == limit
 
 
 def test_a_dry_run_prints_the_script_and_writes_nothing(capsys):
@@ -141,6 +142,7 @@ def test_a_job_that_is_signalled_is_requeued_and_finishes(toy_python):
     subprocess.run(["scancel", "--batch", "--signal=USR1", job], check=True)
     wait_until(lambda: "PENDING" in "".join(queue_state(folder)))
     assert status(folder).state == "queued"
+    time.sleep(2)  # a node refuses a job that starts again in the second in which it ended
     subprocess.run(["scontrol", "update", f"job={job}", "StartTime=now"], check=True)
     log = log_once_ended(folder)
     assert "stopped by SIGUSR1" in log and "resuming" in log, log

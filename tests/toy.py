@@ -5,6 +5,7 @@ TOY_FAULT is "what:key": the task with this key does that.
 """
 
 import ctypes
+import importlib
 import os
 import signal
 import sys
@@ -118,12 +119,15 @@ def science():
 
 def main():
     from hpcmbh import cli
-    from hpcmbh.campaign import launcher, run
+    from hpcmbh.campaign import run
 
-    if launcher.is_master():
-        from hpcmbh.campaign import conduct
+    def open_pool(workers, original=run.open_pool):
+        pool = original(workers)
+        if pool.is_master():  # only now, as in a real run: ranks spin until all have joined
+            importlib.import_module("hpcmbh.campaign.conduct").science = science
+        return pool
 
-        conduct.science, run.PRELOADED = science, "toy"
+    run.open_pool, run.PRELOADED = open_pool, "toy"
     cli._summary = lambda folder, as_json: print(f"summary of {folder}")
     sys.exit(cli.main())
 

@@ -3,7 +3,6 @@
 They never import the user's script, so it needs no ``__main__`` guard, and a notebook works too.
 """
 
-import faulthandler
 import os
 import selectors
 import signal
@@ -129,7 +128,6 @@ class _SocketLink:
 
 def work(descriptor: int, master: int) -> None:
     """Be a worker of the process ``master``."""
-    faulthandler.enable()
     with signals.handled():
         signal.pthread_sigmask(signal.SIG_UNBLOCK, signals.STOPPING)
         serve(_SocketLink(descriptor), master)

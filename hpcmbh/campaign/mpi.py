@@ -175,11 +175,13 @@ class RankPool(Pool):
         self.rank = MPI.COMM_WORLD.rank
         self._parent = parent
         self._post, self._control = _Post(), _Post()
-        self._hosts = MPI.COMM_WORLD.gather(socket.gethostname())
+        self._places = MPI.COMM_WORLD.gather(f"process {os.getpid()} on {socket.gethostname()}")
         self._any_lost = False
         self._watchdog = ExitStack()
         if self.is_master():
             self._watchdog.enter_context(watching(parent, self._show_life))
+            # Once a rank has died, mpiexec.gforker sends this, and reports success if it kills.
+            signal.signal(signal.SIGQUIT, lambda *_: os._exit(1))
 
     def _show_life(self) -> None:
         self._control.send(1, _CONTROL, _ALIVE)
@@ -208,8 +210,8 @@ class RankPool(Pool):
 
     def name(self, worker: int) -> str:
         """Return what messages call a worker."""
-        assert self._hosts is not None
-        return f"rank {worker + 1} (on {self._hosts[worker + 1]})"
+        assert self._places is not None
+        return f"rank {worker + 1} ({self._places[worker + 1]})"
 
     def lost(self, worker: int, how: str) -> RunError:
         """Return the error for a rank that stalled, and so will never finalise MPI."""

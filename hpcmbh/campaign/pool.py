@@ -7,6 +7,7 @@ import abc
 import importlib
 import os
 import pickle
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -22,7 +23,9 @@ from hpcmbh.errors import InputError, Interrupted, RunError
 Task = tuple[str, tuple[Any, ...]]
 """A name for messages, and the arguments that follow the worker's `Desk`."""
 
-_GRACE = 5.0
+_PROMPT, _SHOWN = 0.5, 3
+"""When a rank dies, a launcher signals the others and soon kills them: so name the silent early."""
+_GRACE = 4.0
 """Seconds that the running tasks get to stop, before their workers are ended by force."""
 
 
@@ -55,6 +58,7 @@ class Pool(BasePool):  # type: ignore[misc]
         super().__init__()
         self.size = size
         self.running: dict[int, str] = {}
+        self._given_up = False
         self._limit = stall_limit()
         self._cpu_seconds = [0.0] * size
         self._keep: Callable[[list[Reply]], None] = _ignore
@@ -152,14 +156,24 @@ class Pool(BasePool):  # type: ignore[misc]
         if results := [reply for reply in replies if reply.kind in (Kind.PARTIAL, Kind.DONE)]:
             self._keep(results)
 
-    def cancel(self) -> None:
-        """Stop the running tasks. Those that do not answer in time stay in ``running``."""
-        for worker in self.running:
-            self._interrupt(worker)
-        deadline = time.monotonic() + _GRACE
+    def _drain(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         while self.running and time.monotonic() < deadline:
             with suppress(RunError):  # the first fault is the one to report
                 self._deliver(self._listen())
+
+    def cancel(self) -> None:
+        """Stop the running tasks. Those that do not answer in time stay in ``running``."""
+        if self._given_up:
+            return
+        for worker in self.running:
+            self._interrupt(worker)
+        self._drain(_PROMPT)
+        for worker, task in list(self.running.items())[:_SHOWN]:
+            with suppress(OSError):
+                print(f"no answer yet from {self.name(worker)} in task {task}", file=sys.stderr)
+        self._drain(_GRACE)
+        self._given_up = bool(self.running)
 
     def _start_everywhere(self, function: Callable[..., Any], task: Task) -> None:
         self._gather()

@@ -1,14 +1,18 @@
 """Stopping early: SIGUSR1, SIGTERM and Ctrl-C raise `Interrupted`, wherever that is safe."""
 
+import _thread
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from hpcmbh.errors import Interrupted
 
 STOPPING = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_RETRY = 0.01
 
 
 @dataclass
@@ -38,9 +42,21 @@ def handled() -> Iterator[None]:
     """Note the stopping signals, and put the previous handlers back afterwards."""
     main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, _receive) for number in STOPPING if main}
+    previous_hook = sys.unraisablehook
+
+    def try_again(dropped: Any) -> None:
+        """Python drops what is raised during a destructor, and h5py runs many of those."""
+        if isinstance(dropped.exc_value, Interrupted):
+            _state.immediate = True
+            threading.Timer(_RETRY, _thread.interrupt_main, [signal.SIGUSR1]).start()
+        else:
+            previous_hook(dropped)
+
+    sys.unraisablehook = try_again
     try:
         yield
     finally:
+        sys.unraisablehook = previous_hook
         for number, handler in previous.items():
             signal.signal(number, handler)
         _state.received = None

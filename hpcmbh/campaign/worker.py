@@ -1,5 +1,6 @@
 """A worker's side of the task interface, whatever carries its messages."""
 
+import faulthandler
 import os
 import pickle
 import threading
@@ -151,6 +152,7 @@ class _Heartbeat:
 
 def serve(link: Link, parent: int) -> None:
     """Run the master's tasks until it has no more."""
+    faulthandler.enable(2)  # a crash in compiled code still says where it was
     heartbeat = _Heartbeat(link)
     desk = Desk(heartbeat.send)
     with watching(parent, heartbeat.tick):
