@@ -8,9 +8,9 @@ from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.physics.registry import CHANNELS
 
 _LIBRARY_BYTES = 300e6
-_DATA_COPIES = 30
-"""Padded transforms, filtered data and basis functions, in units of the data's own size."""
-_DRAWS_PER_EFFECTIVE_SAMPLE = 5
+_DATA_COPIES = {"lisa-2007": 40, "michelson": 40, "lisa": 15}
+"""A search's measured transforms, filtered data and basis functions, in units of the data."""
+_DRAWS_PER_EFFECTIVE_SAMPLE = 12
 _ROW_BYTES = 8.0 * 18
 _SEARCH_CHAIN_BYTES = 50e3
 
@@ -43,7 +43,9 @@ def footprint(job: Job, stream: Stream | None) -> Footprint:
     else:
         stored = data + draws + (sources + 1) * job.search.chains * _SEARCH_CHAIN_BYTES
     # While the results are merged, the folder holds them twice.
-    return Footprint(samples, _LIBRARY_BYTES + _DATA_COPIES * data + draws, 2 * stored)
+    return Footprint(
+        samples, _LIBRARY_BYTES + _DATA_COPIES[job.detector] * data + draws, 2 * stored
+    )
 
 
 def _size(size: float) -> str:

@@ -79,7 +79,7 @@ class Run:
     @cached_property
     def sources(self) -> list[Source]:
         """The detections, loudest first."""
-        return [Source.read(i, group) for i, group in _numbered(self.store, "sources").items()]
+        return [Source(i, group) for i, group in _numbered(self.store, "sources").items()]
 
     @cached_property
     def truths(self) -> list[Truth]:

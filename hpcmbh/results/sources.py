@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,50 +45,51 @@ class Truth:
         return cls(group["kind"], float(group["snr"]), in_order(values | derived(values)))
 
 
-@dataclass(frozen=True, eq=False)
 class Source:
-    """A detection. docs/results.md explains each field, and docs/jobs.md gives the units."""
+    """A detection. docs/results.md explains each attribute, and docs/jobs.md gives the units.
 
-    index: int
-    kind: str
-    waveform: str
-    snr: float
-    log_likelihood: float
-    chains_agreeing: int
-    chains: int
-    mle: Values
-    at_prior_edge: list[str]
-    fisher_names: list[str]
-    fisher_covariance: np.ndarray
-    twin: Values
-    twin_loss: float | None
-    probability: float | None
-    posterior: dict[str, Interval]
-    sky_modes: np.ndarray | None
+    ``store`` is all that was stored for it. One that only the sampler found has no search chains.
+    """
 
-    @classmethod
-    def read(cls, index: int, group: Mapping[str, Any]) -> "Source":
-        """Read one from the store. One that only the sampler found has no search chains."""
-        fisher, twin = group.get("fisher", {}), dict(group.get("twin", {}))
-        posterior = in_order(group.get("posterior", {}))
-        return cls(
-            index=index,
-            kind=group["kind"],
-            waveform=group["waveform"],
-            snr=float(group["snr"]),
-            log_likelihood=float(group["log_likelihood"]),
-            chains_agreeing=int(group.get("chains_agreeing", 0)),
-            chains=int(group.get("chains", 0)),
-            mle=in_order(group["mle"]),
-            at_prior_edge=group.get("at_prior_edge", "").replace(",", " ").split(),
-            fisher_names=fisher["names"].split(",") if fisher else [],
-            fisher_covariance=fisher.get("covariance", np.empty((0, 0))),
-            twin_loss=twin.pop("log_likelihood_loss", None),
-            twin=in_order(twin),
-            probability=group.get("probability"),
-            posterior={name: Interval.read(marginal) for name, marginal in posterior.items()},
-            sky_modes=group.get("sky_modes"),
-        )
+    def __init__(self, index: int, store: Mapping[str, Any]) -> None:
+        self.index = index
+        self.store = store
+        self.kind: str = store["kind"]
+        self.waveform: str = store["waveform"]
+        self.snr: float = store["snr"]
+        self.log_likelihood: float = store["log_likelihood"]
+        self.chains_agreeing: int = store.get("chains_agreeing", 0)
+        self.chains: int = store.get("chains", 0)
+        self.mle: Values = in_order(store["mle"])
+        self.at_prior_edge: list[str] = store.get("at_prior_edge", "").replace(",", " ").split()
+        self.fisher_names: list[str] = store["fisher"]["names"].split(",")
+        self.fisher_covariance: np.ndarray = store["fisher"]["covariance"]
+        self.probability: float | None = store.get("probability")
+
+    def __repr__(self) -> str:
+        return f"<Source {self.index}: {self.kind} ({self.waveform}), SNR {self.snr:.1f}>"
+
+    @cached_property
+    def posterior(self) -> dict[str, Interval]:
+        """Each parameter's marginal; empty until the run is sampled."""
+        marginals = in_order(self.store.get("posterior", {}))
+        return {name: Interval.read(marginal) for name, marginal in marginals.items()}
+
+    @property
+    def sky_modes(self) -> np.ndarray | None:
+        """The posterior weights of the eight sky modes."""
+        return self.store.get("sky_modes")
+
+    @property
+    def twin(self) -> Values:
+        """The best fit on the opposite side of the sky."""
+        twin = self.store.get("twin", {})
+        return {name: twin[name] for name in UNITS if name in twin}
+
+    @property
+    def twin_loss(self) -> float | None:
+        """How much lower the twin's ln L is."""
+        return self.store.get("twin", {}).get("log_likelihood_loss")
 
     @property
     def fitted_names(self) -> list[str]:
@@ -122,7 +124,8 @@ class Source:
 
 def in_order(values: Mapping[str, Any]) -> dict[str, Any]:
     """Sort a mapping by parameter, in the order that every table uses."""
-    return {name: values[name] for name in (*UNITS, *values) if name in values}
+    names = list(values)
+    return {name: values[name] for name in dict.fromkeys([*UNITS, *names]) if name in names}
 
 
 def match(sources: Sequence[Source], truths: Sequence[Truth]) -> dict[int, int]:

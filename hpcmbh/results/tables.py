@@ -67,7 +67,10 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
         fewest, most = run.job["sources"][kind]["count"]
         if fewest < most:
             likely = ", ".join(f"P({n}) = {p:.3f}" for n, p in counts.items() if p >= 5e-4)
-            yield f"{KIND_NAMES[kind].capitalize()} count: {likely}."
+            detected = sum(source.kind == kind for source in run.sources)
+            faint = sum(p for n, p in counts.items() if n > detected) > 0.05
+            note = " Any beyond those found are too faint to detect or rule out." * faint
+            yield f"{KIND_NAMES[kind].capitalize()} count: {likely}.{note}"
     if sigma := run.sigma:
         median, low, high = (
             rounded(x, sigma.high - sigma.median) for x in (sigma.median, sigma.low, sigma.high)
