@@ -13,11 +13,11 @@ import numpy as np
 from hpcmbh.campaign.analysis_tasks import run_all
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.digest import digest
-from hpcmbh.inference.blocks import Block, block_model, build_nodes, first_states
+from hpcmbh.inference.blocks import Block, block_model, build_nodes, first_ladder, scout
 from hpcmbh.inference.catalogue import assess, stacked
 from hpcmbh.inference.observation import Observation
 from hpcmbh.sampling.evidence import log_evidence
-from hpcmbh.sampling.ladder import SWEEPS_A_SWAP, Round, first_temperatures, run_here, run_round
+from hpcmbh.sampling.ladder import SWEEPS_A_SWAP, Round, run_here, run_round
 from hpcmbh.sampling.moves import Move
 from hpcmbh.sampling.rung import Lessons, Rung
 from hpcmbh.seeds import generator
@@ -65,10 +65,8 @@ class Ladders:
         self._name, self._rounds = f"sample/{digest(block)}", 0
         self.outcomes: list[dict[str, Any]] = []
         self.learning, self._thinning = True, 1
-        self.lessons: list[list[Lessons]] = [
-            [{}] * self._job.sample.rungs
-        ] * self._job.sample.ladders
-        self._draws: list[list[np.ndarray]] = [[] for _ in self.lessons]
+        self.lessons: list[list[Lessons]] = []
+        self._draws: list[list[np.ndarray]] = []
         self.steps = 0
         self.tallies: Any = 0
         self.swap_rates: list[np.ndarray] = []
@@ -173,22 +171,29 @@ def start(observation: Observation, runner: Runner, blocks: Sequence[Block]) -> 
 
 
 def burn_in(observation: Observation, runner: Runner, everything: Sequence[Ladders]) -> list[Any]:
-    """Adapt new ladders until frozen. Stop early, and return them, if loud free sources appear."""
-    sample = observation.job.sample
+    """Adapt new ladders until frozen. Stop at, and return, verdicts with loud free sources."""
+    count = observation.job.sample.ladders
     fresh = [ladders for ladders in everything if not ladders.outcomes]
-    tasks = [(own.block, own.nodes, i) for own in fresh for i in range(sample.ladders)]
-    states = iter(run_all(runner, first_states, "starting ladders", tasks))
-    temperatures = {"temperatures": first_temperatures(sample.rungs)}
+    groups = [(own.block, own.nodes, i) for own in fresh for i in range(len(own.block.kinds))]
+    mixtures = iter(run_all(runner, scout, "scouting", groups))
+    guessed = [[next(mixtures) for _ in own.block.kinds] for own in fresh]
+    tasks = [
+        (own.block, own.nodes, known, ladder)
+        for own, known in zip(fresh, guessed, strict=True)
+        for ladder in range(count)
+    ]
+    starts = iter(run_all(runner, first_ladder, "starting ladders", tasks))
     for ladders in fresh:
-        ladders.outcomes = [next(states) | temperatures for _ in range(sample.ladders)]
+        ladders.outcomes = [next(starts) for _ in range(count)]
+        ladders.lessons = [list(outcome["lessons"].values()) for outcome in ladders.outcomes]
     advance(runner, fresh, "burn-in")
     while active := [ladders for ladders in everything if ladders.learning]:
         advance(runner, active, "burn-in")
         verdicts = assess_all(runner, active, [own.draws(_MOST_CHECKED_DRAWS) for own in active])
         for ladders, verdict in zip(active, verdicts, strict=True):
             ladders.consider_freezing(verdict)
-        if loud := [record for verdict in verdicts for record in verdict["loud"].values()]:
-            return loud
+        if alarming := [verdict for verdict in verdicts if verdict["loud"]]:
+            return alarming
     return []
 
 

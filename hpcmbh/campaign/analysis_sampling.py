@@ -28,13 +28,12 @@ from hpcmbh.inference.verification import likelihood_errors, resampled
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME, FREQUENCY
 from hpcmbh.sampling.evidence import log_mean
-from hpcmbh.sampling.rung import MAX_GUESSES
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 from hpcmbh.seeds import generator
 
 # Sources whose errors overlap more than this are sampled together.
 _COUPLED = 0.01
-_REFINEMENTS = 3
+_REFINEMENTS, _MOST_TRAPS, _GUESSES = 3, 4, 24
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
@@ -50,7 +49,7 @@ def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
             and np.allclose(place, other.shape[[COALESCENCE_TIME, FREQUENCY]], 1e-3, 0)
             for height, other in kept
         )
-        if twins < 2 and len(kept) < MAX_GUESSES:
+        if not twins and len(kept) < _GUESSES:
             kept.append((value, source))
     return [source for _, source in kept]
 
@@ -70,6 +69,7 @@ class Sampling:
                 (self._anchored if snr >= ANCHOR_SNR else self._faint).append(detection)
         self._refinements, self._reweighted = 0, False
         self._ladders: list[Ladders] = []
+        self._traps: list[Source] = []
 
     def _free(self) -> tuple[dict[str, tuple[int, int]], list[Source]]:
         """Return the range of counts that the anchored sources leave each kind, and guesses."""
@@ -81,6 +81,7 @@ class Sampling:
                 low = high = max(low, held + sum(s.waveform.kind == kind for s in guesses))
             if high > held:
                 counts[kind] = max(low - held, 0), high - held
+        guesses += self._traps
         for kind in counts:
             peaks = [p for stretch, own in self._peaks.items() if stretch.kind == kind for p in own]
             guesses += _distinct([peak for peak in peaks if peak[0] < ANCHOR_SNR**2 / 2])
@@ -132,33 +133,53 @@ class Sampling:
     def _spent(self, ladders: Ladders) -> bool:
         return ladders.steps >= self._sample.max_steps * self._sample.ladders * self._sample.rungs
 
-    def _converge(self, margin: float) -> None:
-        """Sample until each block has ``margin`` times the target, or has spent its steps."""
-        sample, runner = self._sample, self._runner
-        wanted = margin * sample.effective_samples
-        each = max(int(_DRAWS_AN_EFFECTIVE_SAMPLE * wanted / sample.ladders), _FEWEST_DRAWS)
-        active, verdicts = self._ladders, {}
-        while active:
-            while short := [
-                own for own in active if own.length < each and not (own.length and self._spent(own))
-            ]:
-                advance(runner, short, "sampling")
-            results = assess_all(runner, active, [own.draws(each) for own in active])
-            verdicts.update(zip(active, results, strict=True))
+    def _lengthen(self, lengths: dict[Ladders, float]) -> None:
+        """Sample until each block has so many draws a ladder, or has some and is out of steps."""
+        while short := [
+            own
+            for own, length in lengths.items()
+            if own.length < length and not (own.length and self._spent(own))
+        ]:
+            advance(self._runner, short, "sampling")
+
+    def _converge(self, margin: float, alert: bool = False) -> bool:
+        """Sample until each block has ``margin`` times the target, or has spent its steps.
+
+        If ``alert``, return False as soon as the blocks have to be changed.
+        """
+        wanted = margin * self._sample.effective_samples
+        each = max(int(_DRAWS_AN_EFFECTIVE_SAMPLE * wanted / self._sample.ladders), _FEWEST_DRAWS)
+        lengths, verdicts = dict.fromkeys(self._ladders, float(each)), {}
+        while lengths:
+            self._lengthen(lengths)
+            results = assess_all(self._runner, list(lengths), [own.draws(each) for own in lengths])
+            verdicts.update(zip(lengths, results, strict=True))
+            if alert and self._surprised(results):
+                return False
             worst = min(verdict["ess"] for verdict in verdicts.values())
-            runner.progress("effective samples", int(min(worst, wanted)), int(wanted))
-            active = [
-                own for own in active if not (self._met(verdicts[own], margin) or self._spent(own))
-            ]
+            self._runner.progress("effective samples", int(min(worst, wanted)), int(wanted))
             # Judging costs as much as a short round, so it waits for a fair share of new draws.
-            lengths = {own: 1.25 * own.length for own in active}
-            while short := [
-                own for own in active if own.length < lengths[own] and not self._spent(own)
-            ]:
-                advance(runner, short, "sampling")
+            lengths = {
+                own: 1.25 * own.length
+                for own in lengths
+                if not (self._met(verdicts[own], margin) or self._spent(own))
+            }
         each = min(each, *(ladders.length for ladders in self._ladders))
         self._draws = [ladders.draws(each) for ladders in self._ladders]
-        self._verdicts = assess_all(runner, self._ladders, self._draws)
+        self._verdicts = assess_all(self._runner, self._ladders, self._draws)
+        return True
+
+    def _surprised(self, verdicts: Sequence[dict[str, Any]]) -> bool:
+        """Take in what the chains found that the search did not. Return whether there was any."""
+        if loud := [record for verdict in verdicts for record in verdict["loud"].values()]:
+            self._anchor(loud)
+            return True
+        unmet = [verdict for verdict in verdicts if not self._met(verdict)]
+        traps = [record for verdict in unmet for record in verdict["traps"].values()]
+        if traps and len(self._traps) < _MOST_TRAPS:
+            self._traps += map(self._observation.source, traps)
+            return True
+        return False
 
     def _errors(self, involved: Sequence[int], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return `likelihood_errors` of some blocks at some draws."""
@@ -226,12 +247,8 @@ class Sampling:
         blocks = self._blocks()
         while True:
             self._start(blocks)
-            loud = burn_in(self._observation, self._runner, self._ladders)
-            if not loud:
-                self._converge(1.0)
-                loud = [record for verdict in self._verdicts for record in verdict["loud"].values()]
-            if loud:
-                self._anchor(loud)
+            verdicts = burn_in(self._observation, self._runner, self._ladders)
+            if self._surprised(verdicts) or not self._converge(1.0, alert=True):
                 blocks = self._blocks()
                 continue
             self._check()

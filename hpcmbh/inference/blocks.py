@@ -19,6 +19,10 @@ from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
+from hpcmbh.sampling.ladder import first_temperatures
+from hpcmbh.sampling.mixture import Mixture
+from hpcmbh.sampling.rung import first_lessons
+from hpcmbh.sampling.scouting import scouted
 from hpcmbh.sampling.target import (
     AMPLITUDES,
     GROUP,
@@ -102,15 +106,8 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
 
 def _free_member(observation: Observation, block: Block, kind: str, **facts: Any) -> Member:
     tiles = observation.tiles(Stretch(kind, (0, observation.stream.size)), block.anchored)
-    guesses = _rows(tiles.space, [s for s in block.guesses if s.waveform.kind == kind])
-    guesses = guesses[np.isfinite(tiles.space.inspect(guesses[:, POSITION:AMPLITUDES])[1])]
     held = sum(source.waveform.kind == kind for source in block.anchored)
-    facts |= {"count": block.free[kind], "held": held, "guesses": guesses}
-    member = Member.free(tiles, _NEGLIGIBLE_POWER, **facts)
-    squares = quadratics(Model([member]), 0, guesses[:, POSITION:AMPLITUDES])[:, SQUARE:OFFSET]
-    amplitudes = guesses[:, AMPLITUDES:POWER]
-    guesses[:, POWER] = np.einsum("ki,kij,kj->k", amplitudes, squares.reshape(-1, 4, 4), amplitudes)
-    return member
+    return Member.free(tiles, _NEGLIGIBLE_POWER, count=block.free[kind], held=held, **facts)
 
 
 def block_model(observation: Observation, block: Block, nodes: Mapping[str, Any]) -> Model:
@@ -122,7 +119,7 @@ def block_model(observation: Observation, block: Block, nodes: Mapping[str, Any]
             facts["amplitudes"] = Amplitudes.MAXIMISE_TWO
         for kind, own in zip(block.kinds, nodes["patches"].values(), strict=False):
             patch, space = Patch(**own["patch"]), observation.spaces[kind]
-            members.append(Member.anchored(product, space, patch, guesses=own["modes"], **facts))
+            members.append(Member.anchored(product, space, patch, **facts))
         members += [_free_member(observation, block, kind, **facts) for kind in block.free]
         couplings = {
             (int(pair.split(",")[0]), int(pair.split(",")[1])): matrix
@@ -138,19 +135,48 @@ def block_model(observation: Observation, block: Block, nodes: Mapping[str, Any]
     return observation.keep("free model" if block.free else "model", block, build)
 
 
-def first_states(
-    observation: Observation, block: Block, nodes: Mapping[str, Any], ladder: int
+def _guesses(observation: Observation, block: Block, model: Model, group: int) -> np.ndarray:
+    """Return the rows of a free group's guesses, with their power filled in."""
+    space = observation.spaces[block.kinds[group]]
+    rows = _rows(space, [s for s in block.guesses if s.waveform == space.waveform])
+    rows = rows[np.isfinite(space.inspect(rows[:, POSITION:AMPLITUDES])[1])]
+    squares = quadratics(model, group, rows[:, POSITION:AMPLITUDES])[:, SQUARE:OFFSET]
+    amplitudes = rows[:, AMPLITUDES:POWER]
+    rows[:, POWER] = np.einsum("ki,kij,kj->k", amplitudes, squares.reshape(-1, 4, 4), amplitudes)
+    return rows
+
+
+def scout(
+    observation: Observation, block: Block, nodes: Mapping[str, Any], group: int
 ) -> dict[str, Any]:
-    """Return each rung's first state. They are spread over the modes, wider than the posterior."""
+    """Return the mixture that covers a group's modes, or its guesses."""
+    model, own = block_model(observation, block, nodes), nodes["patches"].get(str(group))
+    guesses = own["modes"] if own else _guesses(observation, block, model, group)
+    rng = generator(observation.job.seed, f"scout/{list(block.members)}/{group}")
+    return scouted(model, group, guesses, rng)._asdict()
+
+
+def first_ladder(
+    observation: Observation,
+    block: Block,
+    nodes: Mapping[str, Any],
+    guessed: Sequence[Mapping[str, np.ndarray]],
+    ladder: int,
+) -> dict[str, Any]:
+    """Return a ladder's start. Its states are spread over the modes, wider than the posterior."""
     model, states = block_model(observation, block, nodes), []
     rng = generator(observation.job.seed, f"start/{list(block.members)}/{ladder}")
     for _ in range(observation.job.sample.rungs):
         rows = [rng.choice(own["starts"], 1) for own in nodes["patches"].values()]
-        for kind, group in zip(block.free, model.groups[len(rows) :], strict=True):
-            space, least = observation.spaces[kind], group.count[0]
+        for group, kind in enumerate(block.free, len(rows)):
+            space, least = observation.spaces[kind], block.free[kind][0]
             drawn = _rows(space, [space.draw_source(rng) for _ in range(least)])
-            rows.append(np.vstack([group.guesses[:least], drawn])[:least])
+            rows.append(
+                np.vstack([_guesses(observation, block, model, group)[:least], drawn])[:least]
+            )
         for index, own in enumerate(rows):
             own[:, GROUP] = index
         states.append(model.state(np.vstack([np.zeros((0, SOURCE_SIZE)), *rows])))
-    return {"states": np.array(states)}
+    temperatures, mixtures = first_temperatures(len(states)), [Mixture(**own) for own in guessed]
+    lessons = {str(i): first_lessons(model, mixtures, 1 / t) for i, t in enumerate(temperatures)}
+    return {"states": np.array(states), "temperatures": temperatures, "lessons": lessons}

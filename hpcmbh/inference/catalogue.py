@@ -26,6 +26,7 @@ SAME_SOURCE_OVERLAP = 0.4
 _FAINTEST_SNR = 3.0
 _LEAST_PROBABILITY = 0.5
 _TRIES = 6
+_PEAK_WIDTH, _TRAPPED = 1e-3, 0.04
 
 
 def stacked(ladders: Sequence[np.ndarray]) -> np.ndarray:
@@ -106,13 +107,34 @@ def label(
     return labels
 
 
+def _trap(
+    model: Model, rows: np.ndarray, owners: np.ndarray, length: int, ladders: np.ndarray
+) -> np.ndarray | None:
+    """Return the best of the longest stay on one peak, if that is a fair part of a ladder's run.
+
+    ``rows`` are the loudest unlabelled source of one group in some draws, and ``owners`` those.
+    """
+    if not len(rows):
+        return None
+    group = model.groups[int(rows[0, GROUP])]
+    # On a peak, some coordinate other than the sky's hardly changes.
+    steps = (
+        abs(np.diff(rows[:, POSITION : POSITION + group.dimension - 2], axis=0)) / group.widths[:-2]
+    )
+    leaves = (
+        (steps.min(axis=1) > _PEAK_WIDTH) | (np.diff(owners) > 2) | (np.diff(ladders[owners]) > 0)
+    )
+    stay = max(np.split(np.arange(len(rows)), np.flatnonzero(leaves) + 1), key=len)
+    return rows[stay[np.argmax(rows[stay, POWER])]] if len(stay) > _TRAPPED * length else None
+
+
 def assess(
     observation: Observation, block: Block, nodes: Mapping[str, Any], draws: np.ndarray
 ) -> dict[str, Any]:
     """Return the ``labels``, the worst ``ess`` and ``r_hat``, and each label's own.
 
     ``draws`` holds equally many states from each ladder in turn. ``loud`` are free sources that
-    should be anchored.
+    should be anchored, and ``traps`` are faint peaks that a ladder has been stuck on.
     """
     count = observation.job.sample.ladders
     ladders, (owners, rows) = np.arange(len(draws)) * count // len(draws), sources_of(draws)
@@ -120,7 +142,7 @@ def assess(
     overall = np.column_stack([draws[:, SIGMA], counts])
     scores = {"overall": convergence(overall, ladders, count)}
     watched = {str(own): np.flatnonzero(labels == own) for own in np.unique(labels[labels >= 0])}
-    loud = {}
+    loud, traps = {}, {}
     for group, kind in list(enumerate(block.kinds))[len(block.members) :]:
         own = np.flatnonzero(rows[:, GROUP] == group)
         own = own[np.argsort(-rows[own, POWER], kind="stable")]
@@ -131,6 +153,10 @@ def assess(
         if len(bright) > 0.5 * len(draws) / count:
             best = bright[np.argmax(draws[owners[bright], LOG_LIKELIHOOD])]
             loud[kind] = source_at(observation.spaces[kind], rows[best]).record()
+        own = own[(labels[own] == UNLABELLED) & (rows[own, POWER] > _FAINTEST_SNR**2)]
+        model, length = block_model(observation, block, nodes), len(draws) // count
+        if (row := _trap(model, rows[own], owners[own], length, ladders)) is not None:
+            traps[kind] = source_at(observation.spaces[kind], row).record()
     for name, own in watched.items():
         space = observation.spaces[block.kinds[int(rows[own[0], GROUP])]]
         values = np.column_stack(list(source_at(space, rows[own]).parameters().values()))
@@ -138,6 +164,7 @@ def assess(
     return {
         "labels": labels,
         "loud": loud,
+        "traps": traps,
         "scores": {name: np.array(score) for name, score in scores.items()},
         "ess": min(ess.min() for ess, _ in scores.values()),
         "r_hat": max(r_hat.max() for _, r_hat in scores.values()),

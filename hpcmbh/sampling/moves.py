@@ -9,6 +9,7 @@ import numpy as np
 from hpcmbh.compiled import Pointer, Struct, inline, internal
 from hpcmbh.sampling.mixture import (
     MIXTURE,
+    Mixture,
     add_gaussian,
     choose,
     density,
@@ -43,17 +44,12 @@ class Move(IntEnum):
     DEATH = 9
 
 
-_FISHER, _WIDE, _ISLAND, _PRIOR, _SYMMETRY, _DIFFERENTIAL, _LOCAL, _INDEPENDENT = range(
-    8
-)
+_FISHER, _WIDE, _ISLAND, _PRIOR, _SYMMETRY, _DIFFERENTIAL, _LOCAL, _INDEPENDENT = range(8)
 BIRTH, DEATH = Move.BIRTH.value, Move.DEATH.value
 
 PROPOSALS = np.dtype(
     [
-        *(
-            (name, "i8")
-            for name in ("dimension", "least", "most", "held", "amplitudes")
-        ),
+        *((name, "i8") for name in ("dimension", "least", "most", "held", "amplitudes")),
         *((name, "i8") for name in ("symmetry_count", "history_size")),
         ("scale", "f8", 2),
         ("prior_share", "f8"),
@@ -93,9 +89,13 @@ def set_weights(record: Struct, weights: Mapping[Move, float]) -> None:
     record["weights"] = usable / usable.sum()
 
 
-def set_covariance(
-    record: Struct, covariance: np.ndarray, on_island: np.ndarray | int = 0
-) -> None:
+def set_mixture(record: Struct, mixture: Mixture) -> None:
+    """Set what births and independent moves draw from. The prior gets the weight left over."""
+    mixture.pack(record["mixture"], record["periods"][: record["dimension"]])
+    record["prior_share"] = 1 - mixture.weights.sum()
+
+
+def set_covariance(record: Struct, covariance: np.ndarray, on_island: np.ndarray | int = 0) -> None:
     """Shape the Fisher, wide and island moves. ``on_island`` marks the coordinates that hop."""
     dimension = len(covariance)
     deviations = np.sqrt(np.diag(covariance))
@@ -142,9 +142,7 @@ def draw_independent(
 @internal
 def log_importance(group: Struct, position: Pointer, log_prior: float) -> float:
     """Return ln(prior / the density of `draw_independent`)."""
-    return -math.log(
-        group.prior_share + density(group.mixture, position) * math.exp(-log_prior)
-    )
+    return -math.log(group.prior_share + density(group.mixture, position) * math.exp(-log_prior))
 
 
 @inline
@@ -165,9 +163,7 @@ def _step_size(dimension: int, rng: np.random.Generator) -> float:
 def _local_step(group: Struct, position: Pointer, rng: np.random.Generator) -> float:
     mixture = group.mixture
     total = density(mixture, position)
-    k = min(
-        choose(mixture.shares, mixture.size, total * rng.random()), mixture.size - 1
-    )
+    k = min(choose(mixture.shares, mixture.size, total * rng.random()), mixture.size - 1)
     forward = mixture.shares[k] / total
     size = _step_size(group.dimension, rng)
     add_gaussian(mixture.factors[k], group.dimension, size, position, rng)
@@ -203,9 +199,7 @@ def propose(
     elif move == _SYMMETRY:
         k = int(group.symmetry_count * rng.random())
         for i in range(dimension):
-            position[i] = (
-                group.symmetries[k, 0, i] * position[i] + group.symmetries[k, 1, i]
-            )
+            position[i] = group.symmetries[k, 0, i] * position[i] + group.symmetries[k, 1, i]
     elif move == _DIFFERENTIAL:
         first = int(group.history_size * rng.random())
         second = int(group.history_size * rng.random())
@@ -223,14 +217,8 @@ def propose(
 
 
 @inline
-def log_hastings(
-    group: Struct, move: int, position: Pointer, log_prior: float
-) -> float:
+def log_hastings(group: Struct, move: int, position: Pointer, log_prior: float) -> float:
     """Return one end's part of the acceptance ratio: its prior, over any density that drew it."""
     if move == _PRIOR:
         return 0.0
-    return (
-        log_importance(group, position, log_prior)
-        if move == _INDEPENDENT
-        else log_prior
-    )
+    return log_importance(group, position, log_prior) if move == _INDEPENDENT else log_prior

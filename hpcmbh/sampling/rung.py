@@ -1,14 +1,14 @@
 """One temperature of a ladder: a chain, with the proposals that it has learned."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from hpcmbh.compiled import jit, pointer
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.mixture import MAX_COMPONENTS, Mixture
-from hpcmbh.sampling.moves import HISTORY_SIZE, Move, set_covariance, set_weights
+from hpcmbh.sampling.moves import HISTORY_SIZE, Move, set_covariance, set_mixture, set_weights
 from hpcmbh.sampling.target import (
     COUNT,
     GROUP,
@@ -25,7 +25,7 @@ from hpcmbh.sampling.target import (
 )
 
 Lessons = dict[str, dict[str, np.ndarray]]
-"""For each group, by its index as text: a mixture's three arrays, ``fisher`` and ``history``."""
+"""For each group, by its index as text: two mixtures' arrays, ``fisher`` and ``history``."""
 
 _WEIGHTS = {
     Move.INDEPENDENT: 0.45,
@@ -35,8 +35,8 @@ _WEIGHTS = {
     Move.SYMMETRY: 0.06,
     Move.PRIOR: 0.02,
 }
-_FRESH_COMPONENTS, _FITTED_COMPONENTS = 12, 24
-MAX_GUESSES = MAX_COMPONENTS - _FITTED_COMPONENTS
+_FRESH_COMPONENTS, _KEPT, _FITTED_COMPONENTS = 10, 16, 24
+MAX_GUESSED = MAX_COMPONENTS - _FITTED_COMPONENTS
 _FITTED_POINTS = 800
 
 
@@ -49,26 +49,26 @@ def _prior_densities(f: Functions, index: int, sources: np.ndarray) -> np.ndarra
     return out
 
 
-def _around(group: Group, sources: np.ndarray, curvatures: np.ndarray, beta: float) -> Mixture:
+def around(group: Group, sources: np.ndarray, beta: float) -> Mixture:
     """Return equal components on these sources, each as wide as its Fisher matrix says."""
+    dimension = group.dimension
+    curvatures = np.reshape([group.curvature(row) for row in sources], (-1, dimension, dimension))
     weights = np.full(len(sources), 1 / max(len(sources), 1))
-    means = sources[:, POSITION : POSITION + group.dimension]
+    means = sources[:, POSITION : POSITION + dimension]
     return Mixture(weights, means, group.covariance(curvatures, beta))
 
 
-def _guessed(group: Group, beta: float) -> Mixture:
-    """Return components on the guesses, with half the weight shared as Laplace's method says."""
-    guesses = group.guesses[:MAX_GUESSES]
-    mixture = _around(group, guesses, group.guess_curvatures[:MAX_GUESSES], beta)
-    if not len(guesses):
-        return mixture
-    masses = softmax(beta * guesses[:, POWER] / 2 + np.linalg.slogdet(mixture.covariances)[1] / 2)
-    return mixture._replace(weights=(mixture.weights + masses) / 2)
-
-
-def _blend(*parts: tuple[float, Mixture]) -> Mixture:
+def blend(*parts: tuple[float, Mixture]) -> Mixture:
+    """Join mixtures, each with its weights times a share."""
     scaled = [part._replace(weights=share * part.weights) for share, part in parts]
     return Mixture(*(np.concatenate(arrays) for arrays in zip(*scaled, strict=True)))
+
+
+def fitted(target: Target, index: int, start: Mixture, sources: np.ndarray) -> Mixture:
+    """Fit a mixture, beside the prior, to some sources of one group."""
+    group = target.groups[index]
+    prior = _prior_densities(target.functions, index, np.ascontiguousarray(sources))
+    return start.fitted(sources[:, POSITION : POSITION + group.dimension], prior, group.periods)
 
 
 def _heaviest(mixture: Mixture, count: int) -> Mixture:
@@ -76,43 +76,59 @@ def _heaviest(mixture: Mixture, count: int) -> Mixture:
     return Mixture(*(array[kept[mixture.weights[kept] > 0.004]] for array in mixture))
 
 
+def _mixture(lesson: Mapping[str, np.ndarray], prefix: str = "") -> Mixture:
+    return Mixture(*(lesson[prefix + name] for name in Mixture._fields))
+
+
+def first_lessons(target: Target, guessed: Sequence[Mixture], beta: float) -> Lessons:
+    """Return what a chain knows before it has run: each group's mixture on its guesses."""
+    lessons = {}
+    for index, (group, mixture) in enumerate(zip(target.groups, guessed, strict=True)):
+        mixture = mixture._replace(covariances=mixture.covariances / beta)
+        fisher = np.diag(group.widths**2 / 100)
+        if len(mixture.weights):
+            fisher = mixture.covariances[np.argmax(mixture.weights)]
+        lessons[str(index)] = {
+            **{f"guessed_{name}": array for name, array in mixture._asdict().items()},
+            **_heaviest(mixture, 0)._asdict(),
+            "fisher": fisher,
+            "history": np.zeros((0, group.dimension)),
+        }
+    return lessons
+
+
 def _lesson(
     target: Target,
     index: int,
+    before: dict[str, np.ndarray],
     visited: np.ndarray,
     beta: float,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    """Learn one group's proposals from the sources that a chain has visited, if any."""
-    group = target.groups[index]
-    guessed, visited = _guessed(group, beta), rng.permutation(visited)[:_FITTED_POINTS]
-    positions, examples = (
-        visited[:, POSITION : POSITION + group.dimension],
-        visited[:_FRESH_COMPONENTS],
-    )
-    fresh = _around(group, examples, group.curvatures(examples), beta)
+    """Improve one group's proposals from the sources that a chain has visited."""
     if len(visited) < 4 * _FRESH_COMPONENTS:
-        mixture = _blend((0.6, guessed))
-    else:
-        start = _blend((0.3, _heaviest(guessed, _FRESH_COMPONENTS)), (0.6, fresh))
-        prior = _prior_densities(target.functions, index, visited)
-        fitted = _heaviest(start.fitted(positions, prior, group.periods), _FITTED_COMPONENTS)
-        # The guesses stay, so that a mode which the burn-in missed can still be reached.
-        share = 0.1 if len(group.guesses) <= 8 else 0.3
-        mixture = _blend((0.98 - share, fitted), (share, guessed))
-    powers = np.concatenate([examples[:, POWER], group.guesses[:MAX_GUESSES, POWER], [-1]])
-    covariances = [*fresh.covariances, *guessed.covariances, np.diag(group.widths**2 / 100)]
-    fisher = covariances[int(np.argmax(powers))]
-    return {**mixture._asdict(), "fisher": fisher, "history": positions[:HISTORY_SIZE]}
+        return before
+    group, visited = target.groups[index], rng.permutation(visited)[:_FITTED_POINTS]
+    fresh = around(group, visited[:_FRESH_COMPONENTS], beta)
+    known = _heaviest(blend((1, _mixture(before)), (0.1, _mixture(before, "guessed_"))), _KEPT)
+    start = blend((0.6 / max(known.weights.sum(), 0.6), known), (0.35, fresh))
+    start = blend((min(1, 0.95 / start.weights.sum()), start))
+    return before | {
+        **_heaviest(fitted(target, index, start, visited), _FITTED_COMPONENTS)._asdict(),
+        "fisher": fresh.covariances[np.argmax(visited[:_FRESH_COMPONENTS, POWER])],
+        "history": visited[:HISTORY_SIZE, POSITION : POSITION + group.dimension],
+    }
 
 
-def learn(target: Target, states: np.ndarray, beta: float, rng: np.random.Generator) -> Lessons:
-    """Learn every group's proposals from a chain's states. With no sources, from its guesses."""
+def learn(
+    target: Target, lessons: Lessons, states: np.ndarray, beta: float, rng: np.random.Generator
+) -> Lessons:
+    """Improve every group's proposals from a chain's states."""
     _, sources = sources_of(states)
     beta /= float(np.mean(states[:, SIGMA] ** 2))
     return {
-        str(index): _lesson(target, index, sources[sources[:, GROUP] == index], beta, rng)
-        for index in range(len(target.groups))
+        name: _lesson(target, index, before, sources[sources[:, GROUP] == index], beta, rng)
+        for index, (name, before) in enumerate(lessons.items())
     }
 
 
@@ -121,9 +137,11 @@ def taught_chain(target: Target, lessons: Lessons) -> Chain:
     chain = Chain(target, target.state(np.zeros((0, SOURCE_SIZE))))
     for index, (group, record) in enumerate(zip(target.groups, chain.proposals, strict=True)):
         lesson = lessons[str(index)]
-        mixture = Mixture(*(lesson[name] for name in Mixture._fields))
-        mixture.pack(record["mixture"], group.periods)
-        record["prior_share"] = 1 - mixture.weights.sum()
+        learned, guessed = _mixture(lesson), _mixture(lesson, "guessed_")
+        # The guesses stay, so that a peak which the burn-in missed can still be reached.
+        share = 0.4 if group.count[0] < group.count[1] else 0.12
+        share = share if len(learned.weights) else 0.6
+        set_mixture(record, blend((0.98 - share, learned), (share, guessed)))
         record["history_size"] = len(lesson["history"])
         record["history"][: len(lesson["history"]), : group.dimension] = lesson["history"]
         set_covariance(record, lesson["fisher"])
@@ -137,17 +155,13 @@ def trimmed(states: np.ndarray) -> np.ndarray:
 
 
 class Rung:
-    """A chain that stays at one temperature for a round, while states come and go.
-
-    With no ``lessons`` it starts from the groups' guesses.
-    """
+    """A chain that stays at one temperature for a round, while states come and go."""
 
     def __init__(
         self, target: Target, beta: float, lessons: Lessons, rng: np.random.Generator
     ) -> None:
-        self._beta, self._rng = beta, rng
-        empty = target.state(np.zeros((0, SOURCE_SIZE)))
-        self._chain = taught_chain(target, lessons or learn(target, empty[None], beta, rng))
+        self._beta, self._lessons, self._rng = beta, lessons, rng
+        self._chain = taught_chain(target, lessons)
         self._visited: list[np.ndarray] = []
 
     def advance(self, state: np.ndarray, sweeps: int, thinning: int) -> tuple[np.ndarray, float]:
@@ -166,5 +180,5 @@ class Rung:
         if learning:
             settled = states[len(states) // 4 :]
             report["energies"] = target.noise.energy(settled)
-            report["lessons"] = learn(target, settled, self._beta, self._rng)
+            report["lessons"] = learn(target, self._lessons, settled, self._beta, self._rng)
         return report

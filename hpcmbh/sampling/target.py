@@ -4,7 +4,6 @@ Each source has a *position* of up to nine coordinates and four amplitudes ``a``
 log-likelihood is quadratic: ``offset + a.N - a.M.a / 2``. These 21 numbers are a *quadratic*.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -71,7 +70,7 @@ class Group:
     prior on the count. ``widths`` are the prior's extents, ``periods`` are 0 where a coordinate
     has none, and each of ``symmetries`` is a (sign, shift) pair of vectors that maps a position
     to a likely twin. They must include each one's inverse. ``curvature(source)`` is the Fisher
-    matrix of the position, and ``guesses`` are sources near which the posterior may have mass.
+    matrix of the position.
     """
 
     count: tuple[int, int]
@@ -81,7 +80,6 @@ class Group:
     scale: tuple[float, float]
     curvature: Callable[[np.ndarray], np.ndarray]
     symmetries: np.ndarray
-    guesses: np.ndarray = field(default_factory=lambda: np.zeros((0, SOURCE_SIZE)))
     held: int = 0
 
     @property
@@ -93,16 +91,6 @@ class Group:
         """Return ln of the prior on a count, times the ways of picking the held sources."""
         low, high = self.count
         return lgamma(count + self.held + 1) - lgamma(count + 1) - log(high - low + 1)
-
-    @functools.cached_property
-    def guess_curvatures(self) -> np.ndarray:
-        """The Fisher matrix at each guess."""
-        return self.curvatures(self.guesses)
-
-    def curvatures(self, sources: np.ndarray) -> np.ndarray:
-        """Return the Fisher matrix at each row of sources."""
-        matrices = np.array([self.curvature(source) for source in sources])
-        return matrices.reshape(-1, self.dimension, self.dimension)
 
     def covariance(self, curvature: np.ndarray, beta: float) -> np.ndarray:
         """Invert Fisher matrices at an inverse temperature, to no wider than the prior."""

@@ -1,0 +1,68 @@
+"""Map the posterior around each guess once, so that every chain can leap on and off its peak.
+
+A peak that holds real weight but is rarely proposed traps a chain for a long time. A faint peak is
+far from its Fisher ellipse, so its shape is taken from a short chain and its weight is measured.
+"""
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from hpcmbh.sampling.chain import Chain
+from hpcmbh.sampling.mixture import Mixture
+from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
+from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, fitted
+from hpcmbh.sampling.target import GROUP, POWER, SIGMA, SOURCES, Target
+
+_SCOUTED, _COMPONENTS = 12, 3
+_WALKS, _SWEEPS, _WEIGHINGS = 4, 30, 120
+_FAINT_POWER = 140.0
+# A walk has left its peak once the source has lost this share of its power.
+_LOST = 0.6
+
+
+def _scout(
+    target: Target, index: int, guess: np.ndarray, rng: np.random.Generator
+) -> tuple[float, Mixture]:
+    """Return ln of the evidence for one source on a peak, and a mixture that covers the peak."""
+    group = target.groups[index]
+    chain, visited = Chain(target, target.state(guess[None])), [guess[None]]
+    proposals, beta = chain.proposals[index], 1 / chain.state[SIGMA] ** 2
+    chain.proposals["least"] = chain.proposals["most"] = 0  # no births or deaths
+    # A loud source's twins are guesses of their own.
+    twins = 0.2 if beta * guess[POWER] < _FAINT_POWER else 0.0
+    set_weights(proposals, {Move.FISHER: 1.0, Move.SYMMETRY: twins})
+    for _ in range(_WALKS):
+        set_covariance(proposals, group.covariance(group.curvature(chain.sources[0]), beta))
+        rows = chain.advance(1.0, _SWEEPS, rng)[:, SOURCES : SOURCES + len(guess)]
+        visited.append(rows[np.cumprod(rows[:, POWER] > (1 - _LOST) * guess[POWER]) > 0])
+        if len(visited[-1]) < len(rows):
+            chain.sources[0] = guess
+    rows = rng.permutation(np.vstack(visited))
+    mixture = around(group, rows[:_COMPONENTS], beta)
+    mixture = fitted(target, index, blend((0.999, mixture)), rows)
+    mixture = mixture._replace(weights=mixture.weights / mixture.weights.sum() * 0.99)
+    set_mixture(proposals, mixture)
+    weights = np.full(_WEIGHINGS, -np.inf)
+    for i in range(_WEIGHINGS):
+        weight = chain.grow(np.array([index]), beta, rng)
+        if np.isfinite(weight) and chain.sources[0, POWER] > (1 - _LOST) * guess[POWER]:
+            weights[i] = weight
+    return float(logsumexp(np.append(weights, -1e9))), mixture
+
+
+def scouted(target: Target, index: int, guesses: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """Return a mixture on a group's guesses, which are rows of sources, most promising first.
+
+    Half of its weight is shared evenly, and half by the peaks' measured evidence.
+    """
+    group, guesses = target.groups[index], guesses.copy()
+    guesses[:, GROUP] = index
+    rest = around(group, guesses[_SCOUTED:][: MAX_GUESSED - _SCOUTED * _COMPONENTS], 1.0)
+    if not len(guesses):
+        return rest
+    masses, mixtures = zip(
+        *(_scout(target, index, row, rng) for row in guesses[:_SCOUTED]), strict=True
+    )
+    even = 0.5 / (len(mixtures) + len(rest.weights) / 3)
+    shares = even + 0.5 * softmax(masses)
+    return blend(*zip(shares, mixtures, strict=True), (even * len(rest.weights) / 3, rest))
