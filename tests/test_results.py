@@ -51,10 +51,11 @@ def test_a_run_that_fell_short_says_so(tmp_path, capsys):
 def test_detections_are_set_beside_the_truths_that_they_match(tmp_path, capsys):
     truths = {
         "0": truth("mbhb", BLACK_HOLES | {"coalescence_time": 1e6}, snr=4.0),
-        "1": truth("mbhb", BLACK_HOLES | {"chirp_mass": 1.2012e6}),
+        "1": truth("mbhb", BLACK_HOLES | {"chirp_mass": 1.2012e6, "psi": 0.7 - np.pi}),
     }
     folder = store(tmp_path / "[bold]run :smile:", searched(BOTH) | {"truth": truths})
     assert hpcmbh.load(folder).matches == {0: 1}
+    assert hpcmbh.load(folder).truths[1].parameters["psi"] == pytest.approx(0.7)
     text = printed(capsys, folder)
     row = next(line for line in text.splitlines() if line.startswith("chirp_mass"))
     assert list(map(float, row.split()[2:])) == [1201200, 1200000, pytest.approx(1000, rel=0.03)]
