@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hpcmbh.api import check as check
+    from hpcmbh.api import likelihood_of as likelihood_of
     from hpcmbh.api import simulate as simulate
     from hpcmbh.campaign.run import run as run
     from hpcmbh.campaign.slurm import submit as submit
@@ -25,6 +26,7 @@ _HOMES = {
     "run": "campaign.run",
     "check": "api",
     "simulate": "api",
+    "likelihood_of": "api",
     "submit": "campaign.slurm",
     "status": "campaign.status",
     "load": "results.run",

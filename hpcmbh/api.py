@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hpcmbh.data.files.streams import SUFFIXES, write_stream
 from hpcmbh.data.stream import Stream
@@ -11,6 +12,10 @@ from hpcmbh.job.loader import to_yaml
 from hpcmbh.job.resolve import JobSource, Overrides, resolve
 from hpcmbh.job.schema import Job, Simulation
 from hpcmbh.output import check_suffix
+from hpcmbh.results.run import Run
+
+if TYPE_CHECKING:
+    from hpcmbh.inference.exact import Likelihood
 
 
 @dataclass(frozen=True)
@@ -66,3 +71,26 @@ def simulate(
     if output is not None:
         write_stream(output, stream)
     return stream
+
+
+def likelihood_of(
+    job: JobSource | Run,
+    *,
+    data: str | Path | None = None,
+    seed: int | None = None,
+    overrides: Overrides = (),
+) -> "Likelihood":
+    """Return the exact likelihood of a job's data, or of a loaded run's.
+
+    A run's noise, if it was estimated or sampled, is what the run's sources leave.
+    """
+    from hpcmbh.inference.exact import Likelihood
+    from hpcmbh.inference.observation import Observation
+
+    if isinstance(job, Run):
+        if data is not None or seed is not None or overrides:
+            raise InputError("a run's data are fixed; to change them, pass run.job in its place")
+        known = tuple(source.mle for source in job.sources)
+        return Likelihood(Observation(Job.model_validate(job.job), job.data), known)
+    resolved, stream = resolve(job, data=data, seed=seed, overrides=overrides)
+    return Likelihood(Observation(resolved, stream or simulate(resolved)))

@@ -33,16 +33,16 @@ _OPTIONS = {
     "error_model": "numpy",
 }
 _PACKAGE = Path(__file__).parent
-_CACHE = Path(numba.config.CACHE_DIR or user_cache_path("hpcmbh"))
+CACHE = Path(numba.config.CACHE_DIR or user_cache_path("hpcmbh"))
 
 
 @functools.cache
-def _fingerprint(source: Path) -> str:
+def fingerprint(source: Path) -> str:
     """Hash a file with all that it imports from hpcmbh: Numba alone misses edits to a callee."""
     text = source.read_bytes()
     modules = re.findall(rb"^from hpcmbh\.([\w.]+) import", text, flags=re.MULTILINE)
     paths = [_PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules]
-    imported = "".join(_fingerprint(path) for path in paths if path.is_file())
+    imported = "".join(fingerprint(path) for path in paths if path.is_file())
     return hashlib.sha256(text + imported.encode()).hexdigest()[:16]
 
 
@@ -65,7 +65,7 @@ def _cache_of(function: Callable[..., Any]) -> Iterator[Path | None]:
     """Point Numba at this function's cache folder and yield it, or None if it can have none."""
     source, previous = Path(inspect.getfile(function)), numba.config.CACHE_DIR
     try:
-        folder = _CACHE / f"{source.stem}-{_fingerprint(source)}"
+        folder = CACHE / f"{source.stem}-{fingerprint(source)}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "compiling.lock").touch()
     except OSError:  # a notebook cell, or a read-only home: compile in memory

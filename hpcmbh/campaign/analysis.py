@@ -12,7 +12,8 @@ from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.inference.description import describe_residual, describe_source
 from hpcmbh.inference.observation import Observation
-from hpcmbh.job.schema import Job
+from hpcmbh.inference.pictures import pictures
+from hpcmbh.job.schema import Job, Simulation
 from hpcmbh.physics.names import UNITS
 
 # Noise this much stronger than its curve would pass for sources, and shrink every error bar.
@@ -70,6 +71,9 @@ def analyse(job: Job, stream: Stream, runner: Runner, until: str | None = None) 
         sources = [
             source | posterior for source, posterior in zip(sources, posteriors, strict=True)
         ]
+    if not (isinstance(job.data, Simulation) and job.data.draw):
+        ranked = [detections[index].source for index in order]
+        results["pictures"] = run_one(runner, pictures, "pictures", ranked)
     for rank, index in enumerate(order):
         if names := sources[index]["at_prior_edge"]:
             runner.say(

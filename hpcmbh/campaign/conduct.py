@@ -16,7 +16,7 @@ from hpcmbh.campaign.progress import Reporter, Snapshot
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError, RunError
-from hpcmbh.job.schema import Job
+from hpcmbh.job.schema import Job, Simulation
 from hpcmbh.store.files import CAMPAIGN, MANIFEST, PARTS, PROGRESS, SEGMENTS
 from hpcmbh.store.lock import FolderInUse, locked
 from hpcmbh.store.manifest import merged_manifest
@@ -96,6 +96,7 @@ class Conductor:
             with Reporter(parts[index], self.pool) as reporter:
                 self._report_damage(store, reporter)
                 runner = Runner(self.pool, progress=reporter)
+                self._prepare_galaxy(runner)
                 injections = Injections(self.manifest, store, left)
                 injections.run(runner, science(), self.job, retry=True, suspects=suspects)
         if all((last := Snapshot.read(part)) and last.state == "finished" for part in parts):
@@ -111,6 +112,12 @@ class Conductor:
             and merged.attrs["complete"]
             and merged_manifest(merged).covers(self.manifest)
         )
+
+    def _prepare_galaxy(self, runner: Runner) -> None:
+        if isinstance(self.job.data, Simulation) and self.job.data.galaxy:
+            from hpcmbh.campaign.galaxy import prepare_galaxy
+
+            prepare_galaxy(self.job, runner.forgetful())
 
     def _report_damage(self, store: TaskStore, reporter: Reporter) -> None:
         for path in store.segments.damaged:
@@ -137,6 +144,7 @@ class Conductor:
         reporter.say(f"{'resuming' if store else 'starting'} {self.folder} with {workers}")
         runner = Runner(self.pool, store, reporter)
         if self.manifest.injection_count:
+            self._prepare_galaxy(runner)
             injections = Injections(self.manifest, store, range(self.manifest.injection_count))
             injections.run(runner, science(), self.job, retry=retry, suspects=suspects)
             self._merge_injections(store, reporter, injections)
@@ -150,6 +158,7 @@ class Conductor:
             return {**results, "data": stream_record(self.stream)}, {}
         # Stored, because another kind of processor may round a simulation differently.
         if "data" not in store or "truth" not in store:
+            self._prepare_galaxy(runner)
             runner.progress("simulating", 0, 0)
             stream, truths = pipeline.simulate(self.job, None)
             with signals.deferred():

@@ -101,6 +101,10 @@ class Runner:
         """The number of tasks that can run at once."""
         return self.pool.size
 
+    def forgetful(self) -> "Runner":
+        """Return a runner on the same workers that stores nothing, for results cached elsewhere."""
+        return Runner(self.pool, None, self._progress)
+
     def share(self, context: Any) -> None:
         """Give every worker its own copy of ``context``, the first argument of later tasks."""
         self.pool.broadcast(_set_context, ("receive the data", (context,)))

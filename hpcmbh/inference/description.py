@@ -45,6 +45,7 @@ def describe_source(
     return {
         "kind": kind,
         "waveform": source.waveform.name,
+        "phase_factor": source.waveform.phase_factor,
         "snr": snr,
         "log_likelihood": value,
         "mle": mle,

@@ -8,6 +8,7 @@ import numpy as np
 from hpcmbh.data.simulate import gaussian_noise
 from hpcmbh.data.stream import Stream
 from hpcmbh.inference.conventions import grid_of, named_curve
+from hpcmbh.inference.galaxy import Sky, series, spectrum_of
 from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.space import Space
@@ -36,6 +37,19 @@ def _drawn(job: Job, product: InnerProduct, rng: np.random.Generator) -> list[So
     return sources
 
 
+def _silence(job: Job) -> Stream:
+    simulation, channels = job.data, CHANNELS[job.detector]
+    assert isinstance(simulation, Simulation)
+    strain = np.zeros((len(channels), simulation.size))
+    generation = (job.tdi_generation or 1) if job.detector == "lisa" else None
+    return Stream(simulation.start, simulation.cadence, channels, strain, generation)
+
+
+def sky_of(job: Job) -> Sky:
+    """Return the Galaxy as a job's simulation would see it."""
+    return Sky.over(job.detector, grid_of(job, _silence(job)))
+
+
 def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[str, Any]]]:
     """Return a job's simulated data, or number ``index`` of its injection campaign.
 
@@ -43,10 +57,8 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     """
     simulation, name = job.data, "data" if index is None else f"data-{index}"
     assert isinstance(simulation, Simulation)
-    channels = CHANNELS[job.detector]
-    strain = np.zeros((len(channels), simulation.size))
-    generation = (job.tdi_generation or 1) if job.detector == "lisa" else None
-    stream = Stream(simulation.start, simulation.cadence, channels, strain, generation)
+    stream = _silence(job)
+    strain = stream.strain
     product = InnerProduct(grid_of(job, stream), named_curve(job, stream))
 
     truths = [(derived(given.parameters), given) for given in simulation.injections]
@@ -63,9 +75,13 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     # Unlike the analysis, the data hold every frequency that their cadence allows.
     whole = dataclasses.replace(product.grid, band=(_LOWEST_FREQUENCY, 0.5 / stream.cadence))
     strain += whole.series(sources)
+    if simulation.galaxy:
+        strain += series(spectrum_of(sky_of(job)), stream.size)
+        # The binaries take the place of the curve's confusion noise.
+        job = job.model_copy(update={"noise": job.noise.model_copy(update={"confusion": False})})
     if simulation.noise == "gaussian":
         rng = generator(job.seed, f"{name}/noise")
-        strain += gaussian_noise(product.psd, stream.cadence, (len(channels), stream.size), rng)
+        strain += gaussian_noise(named_curve(job, stream), stream.cadence, strain.shape, rng)
     return stream, [
         {
             "kind": source.waveform.kind,

@@ -99,6 +99,9 @@ def _fill_noise(job: Job, stream: Stream | None) -> None:
             noise.curve = "sangria" if stream is None else "estimate"
         elif job.detector == "michelson" or noise.states("sigma"):
             noise.curve = "white"
+    galaxy = isinstance(job.data, Simulation) and job.data.galaxy
+    if galaxy and noise.confusion is None and noise.curve in ("mldc", *TDI_CURVES):
+        noise.confusion = True
     noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
     if not noise.states("level") and noise.curve == "white" and not noise_free:
         noise.level = "sampled"

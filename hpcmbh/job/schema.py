@@ -76,6 +76,7 @@ class Simulation(Section):
     injections: list[Injection] = Field(default=[], max_length=limits.SOURCES)
     draw: Integer = Field(default=0, ge=0, le=limits.INJECTIONS)
     snr: tuple[float, float] | None = None
+    galaxy: bool = False
 
     @field_validator("snr", mode="before")
     @classmethod

@@ -1,0 +1,114 @@
+"""A job's exact likelihood at named parameters, for users' own scripts (docs/likelihood.md)."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpcmbh.data.stream import Stream
+from hpcmbh.errors import InputError
+from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.pictures import periodogram
+from hpcmbh.likelihood.fisher import Fisher, fisher_matrix
+from hpcmbh.physics.names import UNITS, derived
+from hpcmbh.physics.parameters import Source
+
+Parameters = Mapping[str, float]
+_AMPLITUDES = {"luminosity_distance": 1.0, "amplitude": 1.0, "inclination": 0.0}
+_AMPLITUDES |= {"psi": 0.0, "phase": 0.0}
+
+
+def _with_mass_ratio(parameters: Parameters) -> dict[str, float]:
+    """Add the mass ratio that a reduced mass implies, and refuse masses that disagree."""
+    values = dict(parameters)
+    if "mass_ratio" not in values and {"chirp_mass", "reduced_mass"} <= values.keys():
+        eta = (values["reduced_mass"] / values["chirp_mass"]) ** 2.5
+        if eta > 0.25:
+            raise InputError("reduced_mass is too large for chirp_mass, even with equal masses")
+        values["mass_ratio"] = 4 * eta / (1 + (1 - 4 * eta) ** 0.5) ** 2
+    for name, value in derived(values).items() if "chirp_mass" in values else ():
+        if abs(values.get(name, value) - value) > 1e-10 * abs(value):
+            raise InputError(
+                f"{name} contradicts the other masses; give chirp_mass with one of mass_ratio "
+                "and reduced_mass"
+            )
+    return values
+
+
+class Likelihood:
+    """The data, noise and waveforms of a job. Make one with `hpcmbh.likelihood_of`.
+
+    A source is a mapping of parameters, as in a `Source.mle` or a `Truth.parameters`. One with a
+    ``frequency`` is a white dwarf. Its masses are ``chirp_mass``, and ``mass_ratio`` or
+    ``reduced_mass``. Priors play no part. An unknown noise is measured with ``known`` subtracted.
+    """
+
+    def __init__(self, observation: Observation, known: tuple[Parameters, ...] = ()) -> None:
+        self._observation, self._grid = observation, observation.grid
+        self._product = observation.product([self._source(own) for own in known])
+
+    @property
+    def data(self) -> Stream:
+        """The data as they are analysed: decimated, if no source in the prior needs their rate."""
+        return self._observation.stream
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The frequencies that the inner product sums over, in Hz."""
+        return self._grid.frequencies
+
+    @property
+    def noise_psd(self) -> np.ndarray:
+        """The noise's one-sided power at `frequencies`, in 1/Hz."""
+        return self._product.psd(self.frequencies)
+
+    def power(self, strain: np.ndarray) -> np.ndarray:
+        """Return the windowed periodogram of a series like ``data.strain``, as `noise_psd` is."""
+        return periodogram(self._grid, self._grid.transform(strain))
+
+    def signal(self, *sources: Parameters) -> np.ndarray:
+        """Return the sum of some sources, shaped as ``data.strain``."""
+        return self._grid.series([self._source(source) for source in sources])
+
+    def snr(self, source: Parameters) -> float:
+        """Return the optimal signal-to-noise ratio, over all channels."""
+        return self._product.snr(self._spectrum(source))
+
+    def overlap(self, first: Parameters, second: Parameters) -> float:
+        """Return the normalised overlap (Cornish & Porter, Eq. 19)."""
+        return self._product.overlap(self._spectrum(first), self._spectrum(second))
+
+    def log_likelihood(self, *sources: Parameters) -> float:
+        """Return ln L of some sources together, relative to noise alone (Eq. 37)."""
+        total = sum(map(self._spectrum, sources), np.zeros_like(self._observation.data))
+        return self._product.log_likelihood(self._observation.data, total)
+
+    def f_statistic(self, source: Parameters) -> tuple[float, dict[str, float]]:
+        """Return ln L maximised over distance, inclination, psi and phase, and the best source.
+
+        Those four may be left out (Eqs. 32 to 45).
+        """
+        shaped = self._source({**source, **_AMPLITUDES})
+        basis = [self._grid.spectrum(dataclasses.replace(shaped, amplitudes=a)) for a in np.eye(4)]
+        value, amplitudes = self._product.f_statistic(self._observation.data, basis)
+        return value, dataclasses.replace(shaped, amplitudes=amplitudes).parameters()
+
+    def fisher(self, source: Parameters) -> Fisher:
+        """Return the Fisher ``matrix``, with its ``names``, ``covariance`` and ``errors``."""
+        return fisher_matrix(self._product, self._source(source))
+
+    def _spectrum(self, parameters: Parameters) -> np.ndarray:
+        return self._grid.spectrum(self._source(parameters))
+
+    def _source(self, parameters: Parameters) -> Source:
+        kind = "dwd" if "frequency" in parameters else "mbhb"
+        if kind not in self._observation.waveforms:
+            raise InputError(f"the job has no {kind} waveform; raise sources.{kind}.count above 0")
+        if strangers := parameters.keys() - UNITS.keys():
+            raise InputError(f"unknown {', '.join(sorted(strangers))}; use {', '.join(UNITS)}")
+        waveform, values = self._observation.waveforms[kind], _with_mass_ratio(parameters)
+        needed = [name.removeprefix("symmetric_") for name in waveform.shape_names]
+        needed += [waveform.scale_name, "inclination", "psi", "phase"]
+        if missing := [name for name in needed if name not in values]:
+            raise InputError(f"a {waveform.name} source needs {', '.join(missing)}")
+        return Source.from_parameters(waveform, values)
