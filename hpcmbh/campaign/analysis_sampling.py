@@ -34,6 +34,12 @@ from hpcmbh.seeds import generator
 # Sources whose errors overlap more than this are sampled together.
 _COUPLED = 0.01
 _REFINEMENTS, _MOST_TRAPS, _GUESSES = 3, 4, 24
+COUNT_ERROR = 0.04
+"""The Monte Carlo error allowed in the mean number of sources of a kind.
+
+Undetectable sources sit on any of thousands of noise peaks, which no chain can visit evenly, so
+their number is held to this, and the job's targets apply to the parameters.
+"""
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
@@ -128,7 +134,8 @@ class Sampling:
 
     def _met(self, verdict: dict[str, Any], margin: float = 1.0) -> bool:
         enough = verdict["ess"] >= margin * self._sample.effective_samples
-        return bool(enough and verdict["r_hat"] < self._sample.r_hat)
+        counted = verdict["count_error"] < COUNT_ERROR
+        return bool(enough and counted and verdict["r_hat"] < self._sample.r_hat)
 
     def _spent(self, ladders: Ladders) -> bool:
         return ladders.steps >= self._sample.max_steps * self._sample.ladders * self._sample.rungs
@@ -298,6 +305,7 @@ class Sampling:
             "converged": all(map(self._met, self._verdicts)),
             "ess": min(verdict["ess"] for verdict in self._verdicts),
             "r_hat": max(verdict["r_hat"] for verdict in self._verdicts),
+            "source_count_error": max(verdict["count_error"] for verdict in self._verdicts),
             "steps": sum(ladders.steps for ladders in self._ladders),
             **tempering(self._ladders),
             "fast_likelihood": {

@@ -57,6 +57,14 @@ def convergence(
     return np.nan_to_num(ess), np.nan_to_num(r_hat, nan=1.0, posinf=np.inf)
 
 
+def _count_error(counts: np.ndarray, ladders: np.ndarray, count: int) -> float:
+    """Return the worst Monte Carlo error of a mean count, over its spread if that is above 1."""
+    spreads, ess = counts.std(axis=0), convergence(counts, ladders, count)[0]
+    means = [counts[ladders == ladder].mean(axis=0) for ladder in range(count)]
+    variances = np.maximum(spreads**2 / np.maximum(ess, 1), np.var(means, axis=0, ddof=1) / count)
+    return float(np.max(np.sqrt(variances) / np.maximum(spreads, 1), initial=0))
+
+
 def _overlaps(model: Model, group: int, rows: np.ndarray, other: np.ndarray) -> np.ndarray:
     positions = rows[:, POSITION:AMPLITUDES]
     lost = quadratics(model, group, positions) - quadratics(model, group, positions, other[None])
@@ -131,7 +139,7 @@ def _trap(
 def assess(
     observation: Observation, block: Block, nodes: Mapping[str, Any], draws: np.ndarray
 ) -> dict[str, Any]:
-    """Return the ``labels``, the worst ``ess`` and ``r_hat``, and each label's own.
+    """Return the ``labels``, each one's ``scores``, the worst ``ess`` and ``r_hat``, and more.
 
     ``draws`` holds equally many states from each ladder in turn. ``loud`` are free sources that
     should be anchored, and ``traps`` are faint peaks that a ladder has been stuck on.
@@ -139,8 +147,7 @@ def assess(
     count = observation.job.sample.ladders
     ladders, (owners, rows) = np.arange(len(draws)) * count // len(draws), sources_of(draws)
     labels, counts = label(observation, block, nodes, draws), group_counts(draws, len(block.kinds))
-    overall = np.column_stack([draws[:, SIGMA], counts])
-    scores = {"overall": convergence(overall, ladders, count)}
+    scores = {"sigma": convergence(draws[:, [SIGMA]], ladders, count)}
     watched = {str(own): np.flatnonzero(labels == own) for own in np.unique(labels[labels >= 0])}
     loud, traps = {}, {}
     for group, kind in list(enumerate(block.kinds))[len(block.members) :]:
@@ -163,6 +170,7 @@ def assess(
         scores[name] = convergence(values, ladders[owners[own]], count)
     return {
         "labels": labels,
+        "count_error": _count_error(counts, ladders, count),
         "loud": loud,
         "traps": traps,
         "scores": {name: np.array(score) for name, score in scores.items()},

@@ -142,7 +142,7 @@ def tabulate(
     unit = job.noise.sigma if job.noise.curve == "white" else 1.0
     draws["sigma"] = sigma * observation.level(anchored) * unit
     if observation.samples_level:
-        posterior["sigma"] = _interval(draws["sigma"], *blocks[-1].scores["overall"][:, 0])
+        posterior["sigma"] = _interval(draws["sigma"], *blocks[-1].scores["sigma"][:, 0])
     return {
         "posterior": posterior,
         "sources": {str(index): summaries[index] for index in range(len(sources))},

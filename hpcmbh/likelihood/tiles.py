@@ -39,9 +39,7 @@ def _survey(
     """Widen each level's ``reach`` (two tiles, two samples) to hold these shapes' pieces."""
     tiling, space, coefficients = tilings[0], spaces[0], pointer(buffer, 0)
     for shape in shapes:
-        call_prepare(
-            space.prepare, pointer(shape, 0), pointer(space.settings, 0), coefficients
-        )
+        call_prepare(space.prepare, pointer(shape, 0), pointer(space.settings, 0), coefficients)
         begin(tiling, space.follow, coefficients)
         while next_piece(tiling, space.follow, coefficients):
             own, (first, last) = reach[tiling.level], piece_samples(tiling)
@@ -62,17 +60,13 @@ class Tiles:
     (d|h) = sum(g h). Both windows are in g, so templates need none and have no edges.
     """
 
-    def __init__(
-        self, product: InnerProduct, space: Space, residual: np.ndarray
-    ) -> None:
+    def __init__(self, product: InnerProduct, space: Space, residual: np.ndarray) -> None:
         self.product, self.space = product, space
         grid = product.grid
         self._along_time = space.waveform.axis == "time"
         # The narrowest level keeps 80 to 160 samples, a multiple of four, with room for margins.
         halvings = max(int(np.log2(1.45 * grid.size / 80)), 0)
-        self.period = (
-            16 * int(np.ceil(1.45 * grid.size / 16 / 2**halvings)) * 2**halvings
-        )
+        self.period = 16 * int(np.ceil(1.45 * grid.size / 16 / 2**halvings)) * 2**halvings
         series = np.array(
             [
                 padded_irfft(row, grid.bins.start, grid.length)[: grid.size]
@@ -80,9 +74,7 @@ class Tiles:
             ]
         )
         series *= grid.window
-        self.filtered = np.array(
-            [padded_rfft(row, self.period).astype("c8") for row in series]
-        )
+        self.filtered = np.array([padded_rfft(row, self.period).astype("c8") for row in series])
         self.record = self._layout(halvings + 1)
         self._arrays: list[np.ndarray] = []
         self._find_reach()
@@ -98,9 +90,7 @@ class Tiles:
     @functools.cached_property
     def cumulative_weight(self) -> np.ndarray:
         """The sum of 1 / S over the bins of ``filtered`` below each one."""
-        return np.concatenate(
-            [[0], np.cumsum(self.product.inverse_psd(self.frequencies))]
-        )
+        return np.concatenate([[0], np.cumsum(self.product.inverse_psd(self.frequencies))])
 
     @functools.cached_property
     def window_power(self) -> np.ndarray:
@@ -124,9 +114,7 @@ class Tiles:
                 grid.end - grid.start,
             )
         else:
-            record["rate"][:levels] = (
-                0.5 ** np.arange(levels) * self.period * grid.cadence
-            )
+            record["rate"][:levels] = 0.5 ** np.arange(levels) * self.period * grid.cadence
             record["track_origin"] = grid.start
             record["axis_low"], record["axis_high"] = grid.band
         return records
@@ -139,24 +127,18 @@ class Tiles:
             _FAR,
             _FAR,
         )
-        unit = np.random.default_rng(0).uniform(
-            -0.2, 1.2, (_SURVEY_DRAWS, space.dimension)
-        )
+        unit = np.random.default_rng(0).uniform(-0.2, 1.2, (_SURVEY_DRAWS, space.dimension))
         shapes = space.inspect(space.from_unit(np.clip(unit, 1e-9, 1 - 1e-9)))[0]
         reach = np.tile([_FAR, -_FAR], (len(record["rate"]), 2))
         _survey(self.record, space.record, shapes, np.zeros(COEFFICIENT_COUNT), reach)
         used = np.flatnonzero(reach[:, 0] <= reach[:, 1])
         for level in range(used[-1] - 1, used[0], -1) if len(used) else ():
-            if (
-                self._along_time
-            ):  # a chirp cannot skip a level on its way to the narrower ones
+            if self._along_time:  # a chirp cannot skip a level on its way to the narrower ones
                 reach[level, 0] = min(reach[level, 0], reach[level + 1, 0] // 2)
                 reach[level, 1] = max(reach[level, 1], reach[level + 1, 1] // 2)
         record["first_tile"], record["last_tile"] = reach[:, 0] - 1, reach[:, 1] + 1
         record["first_tile"][0] = record["last_tile"][0] = 0
-        record["first_sample"] = (
-            np.ceil(record["axis_low"] * record["rate"]) - MARGIN - 1
-        )
+        record["first_sample"] = np.ceil(record["axis_low"] * record["rate"]) - MARGIN - 1
         record["last_sample"] = record["axis_high"] * record["rate"] + MARGIN + 1
         if not self._along_time:
             # Long windows hold only low frequencies, which spares most of their memory.
@@ -171,13 +153,9 @@ class Tiles:
             return
         size, rate = self.period >> level, record["rate"][level]
         # Eight spare samples let a sum run in whole vectors.
-        samples = np.arange(
-            record["first_sample"][level], record["last_sample"][level] + 9
-        )
+        samples = np.arange(record["first_sample"][level], record["last_sample"][level] + 9)
         offsets = np.fft.fftfreq(size, 1 / size).astype(int)
-        shape = (
-            sine_ramp((0.5 - abs(offsets) / size) / (0.5 - PASSBAND)) if level else 1.0
-        )
+        shape = sine_ramp((0.5 - abs(offsets) / size) / (0.5 - PASSBAND)) if level else 1.0
         if self._along_time:
             factor = np.full(len(samples), 1 / size)
             cells = np.append(samples - 0.5, samples[-1] + 0.5) * 2**level
@@ -185,12 +163,7 @@ class Tiles:
             power = np.maximum(power, _LEAST_WINDOW_POWER / rate)
         else:
             factor = 2 / rate * np.exp(2j * np.pi * grid.start * samples / rate)
-            cells = (
-                np.append(samples - 0.5, samples[-1] + 0.5)
-                / rate
-                * grid.length
-                * grid.cadence
-            )
+            cells = np.append(samples - 0.5, samples[-1] + 0.5) / rate * grid.length * grid.cadence
             power = _cell_sums(self.product.weights, cells - grid.bins.start)
         # Shifting a tile's centre to index zero turns each sample by a multiple of a quarter turn.
         quarter = np.array([1, -1j, -1, 1j] if self._along_time else [1, 1j, -1, -1j])
@@ -204,13 +177,9 @@ class Tiles:
             own = tiles[first : first + batch]
             indices = own[:, None] * (size // 4) + offsets
             for channel, row in enumerate(values):
-                transform.input_array[: len(own)] = (
-                    self._gather(row, indices, level) * shape
-                )
+                transform.input_array[: len(own)] = self._gather(row, indices, level) * shape
                 result = transform()[: len(own)].take(samples, axis=1, mode="wrap")
-                result = (result if self._along_time else result.conj()) * turns[
-                    own % 4
-                ]
+                result = (result if self._along_time else result.conj()) * turns[own % 4]
                 data[first : first + batch, 2 * channel] = result.real
                 data[first : first + batch, 2 * channel + 1] = result.imag
         self._arrays += [data, power]
@@ -233,13 +202,9 @@ class Tiles:
         record, grid = self.record[0], self.product.grid
         span = 0.4999 / grid.cadence if self._along_time else grid.end - grid.start
         frequencies = np.linspace(0, span, _TABLE_SIZE)
-        table = (
-            self.product.inverse_psd(frequencies)
-            if self._along_time
-            else self.window_power
-        )
+        table = self.product.inverse_psd(frequencies) if self._along_time else self.window_power
         if self._along_time:
-            table[table == 0] = table[np.argmax(table > 0)]
+            table[table == 0] = 0.02 * table[np.argmax(table > 0)]  # they leak past the band too
         self._arrays.append(table)
         record["table"], record["table_size"] = location(table), _TABLE_SIZE
         record["table_rate"] = (_TABLE_SIZE - 1) / span

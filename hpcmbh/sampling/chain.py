@@ -41,7 +41,7 @@ from hpcmbh.sampling.target import (
 )
 
 STEPS_A_VISIT = 8
-_JUMPS_A_SWEEP = 6
+_JUMPS_A_SWEEP = 4
 # Sources beyond the required ones are mostly faint; visiting every one would swamp a hot chain.
 _EXTRA_VISITS = 1
 
