@@ -98,6 +98,7 @@ def test_a_campaign_is_counted_and_its_calibration_tested(tmp_path, capsys, bias
         (0.886596, 0.021, "0.887"),
         (5.0000123e-4, 1.2e-8, "5.00001e-04"),
         (1.234e-22, 3e-24, "1.234e-22"),
+        (0.8, 88.0, "0.80"),
         (2.5, np.nan, "2.5"),
     ],
 )

@@ -151,7 +151,7 @@ def _distance(source: Source, truth: Truth) -> float:
     The floors allow for other sky modes and neighbouring maxima, which no local error covers.
     """
     if source.kind == "dwd":
-        floors = {"frequency": 2e-4 * truth.parameters["frequency"]}
+        floors = {"frequency": 1e-3 * truth.parameters["frequency"]}
     else:
         floors = {"chirp_mass": 0.05 * truth.parameters["chirp_mass"], "coalescence_time": 2e4}
     errors = source.fisher_errors

@@ -31,15 +31,17 @@ def print_summary(run: Run) -> None:
     if not console.is_terminal:
         console.width = _LOG_WIDTH
     for part in _campaign(run) if run.is_campaign else _analysis(run):
-        console.print(part)
-    console.print(Text(verdict(run), style="bold green" if run.complete else "bold red"))
+        console.print(part, soft_wrap=not isinstance(part, Table))
+    console.print(
+        Text(verdict(run), style="bold green" if run.complete else "bold red"), soft_wrap=True
+    )
 
 
 def rounded(value: float, error: float) -> str:
-    """Write a value down to the second digit of its error."""
+    """Write a value down to the second digit of its error, or of itself if that is smaller."""
     if not (math.isfinite(value) and math.isfinite(error) and error > 0 and value):
         return f"{value:.6g}"
-    last = math.floor(math.log10(error)) - 1
+    last = math.floor(math.log10(min(error, abs(value)))) - 1
     if 1e-3 <= abs(value) < 1e10 or (last >= -6 and abs(value) < 1e-3):
         return f"{value:.{min(max(-last, 0), 12)}f}"
     return f"{value:.{min(max(math.floor(math.log10(abs(value))) - last, 1), 15)}e}"
