@@ -4,6 +4,7 @@ import dataclasses
 import os
 import shutil
 import signal
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -95,6 +96,17 @@ def test_data_count_by_their_contents():
     np.savetxt("moved.txt", table, header="t I II", comments="")
     with pytest.raises(InputError, match="data: contents .* there"):
         go("run", data="moved.txt")
+
+
+def test_a_noise_file_counts_by_its_contents():
+    for level in (1e-40, 2e-40):
+        np.savetxt("psd.txt", [[1e-7, level], [1e-3, level], [1.0, level]])
+        with (
+            pytest.raises(InputError, match="noise.file: contents")
+            if level > 1e-40
+            else nullcontext()
+        ):
+            go("run", "noise=psd.txt")
 
 
 def test_bad_input_leaves_the_folder_to_the_corrected_job():

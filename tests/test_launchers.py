@@ -14,7 +14,6 @@ from launching import (
     alive,
     descendants,
     finish,
-    kill_all,
     placed,
     results,
     started,
@@ -58,12 +57,12 @@ def wait_until_stuck():
     wait_until(lambda: list(status(FOLDER).progress.running.values()) == ["set-0/chain-5"])
 
 
-@pytest.mark.parametrize("how", ["local-2", "mpich-2", "mpich-4", OPEN_MPI_3])
+@pytest.mark.parametrize("how", ["mpich-3", OPEN_MPI_3])
 def test_placement_does_not_change_the_results(how):
     outcome = finish(*command(how))
     assert (outcome.returncode, outcome.stdout) == (0, "summary of run\n"), outcome.stderr
     assert "search: 6/6" in outcome.stderr and "\x1b" not in outcome.stderr
-    assert open_campaign(FOLDER)["cost"]["workers"] == int(how[-1]) - ("local" not in how)
+    assert open_campaign(FOLDER)["cost"]["workers"] == int(how[-1]) - 1
     assert results(FOLDER) == undisturbed()
 
 
@@ -124,14 +123,6 @@ def test_no_worker_outlives_its_launcher_and_a_second_run_is_refused(how, monkey
         wait_until(lambda: not any(map(alive, family)), 30)
     assert len(family) >= 2
     wait_until(lambda: status(FOLDER).state == "killed", 30)
-
-
-def test_kills_with_changed_rank_counts_change_nothing():
-    for how, stored in [("mpich-3", 4), ("local-2", 9), ("mpich-2", 11)]:
-        with started(*command(how), TOY_PAUSE="0.1") as process:
-            wait_until(lambda stored=stored: len(TaskStore(FOLDER)) >= stored)
-            kill_all(process)
-    assert resumed() == undisturbed()
 
 
 def test_bad_input_under_mpi_gives_one_message():

@@ -47,8 +47,10 @@ def _differences(there: Manifest, here: Manifest, *, finished: bool) -> list[str
     for key in {**old, **new}:
         was, now = old.get(key), new.get(key)
         # Unfinished work is kept whatever is asked, but finished results must not shrink.
-        allowed = key in _EXTENDS and was and now
-        if was != now and not (allowed and (not finished or _EXTENDS[key](was, now) == now)):
+        extends = (
+            key in _EXTENDS and was and now and (not finished or _EXTENDS[key](was, now) == now)
+        )
+        if was != now and not extends:
             shown = ["nothing" if value is None else value for value in (was, now)]
             lines.append(f"  {key}: {shown[0]} there, {shown[1]} here")
     return lines

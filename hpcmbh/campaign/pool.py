@@ -51,7 +51,7 @@ def _ignore(_replies: list[Reply]) -> None:
     pass
 
 
-class Pool(BasePool):  # type: ignore[misc]
+class Pool(BasePool):
     """Workers numbered from 0. Subclasses carry the messages."""
 
     def __init__(self, size: int) -> None:

@@ -14,6 +14,7 @@ from typing import Self
 
 import rich.console
 import rich.progress
+import rich.spinner
 
 from hpcmbh.campaign.pool import Pool
 from hpcmbh.errors import Interrupted, RunError
@@ -70,6 +71,9 @@ class Progress:
     def update(self, label: str, done: float, total: float) -> None:
         """Note how far a stage has come."""
 
+    def batch(self, label: str, done: int, total: int, *, new: bool = False) -> None:
+        """Note how many of a batch of tasks have ended."""
+
     def say(self, message: str) -> None:
         """Tell the user something."""
 
@@ -82,13 +86,13 @@ class Reporter(Progress):
         self._earlier = Snapshot.read(folder) or Snapshot()
         self._now = Snapshot(host=socket.gethostname(), pid=os.getpid(), workers=pool.size)
         self._began, self._cpu_began = time.monotonic(), time.process_time() + pool.cpu_seconds
-        self._paces: dict[str, tuple[float, float]] = {}
+        self._since, self._base, self._in_stage = self._began, 0.0, False
         self._printed, self._finished_labels = self._began, set[str]()
         self._over = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, daemon=True)
         self._console = rich.console.Console(stderr=True, force_jupyter=False)
         self._bar = rich.progress.Progress(
-            rich.progress.SpinnerColumn(),
+            rich.progress.RenderableColumn(rich.spinner.Spinner("dots")),
             rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(),
             rich.progress.TextColumn("{task.fields[count]}"),
@@ -140,27 +144,34 @@ class Reporter(Progress):
         with suppress(RunError), replacing(self._folder / PROGRESS, durable=False) as temporary:
             temporary.write_text(text)
 
-    def _seconds_left(self, label: str, done: float, total: float) -> float | None:
-        now = time.monotonic()
-        since, base = self._paces.setdefault(label, (now, done))
-        if now - since < _REPLAY or done < base:
-            self._paces[label] = (since if done >= base else now, done)
-            return None
-        return (now - since) * (total - done) / (done - base) if base < done < total else None
-
     def update(self, label: str, done: float, total: float) -> None:
-        """Note how far a stage has come. A log gets its end, and a line every ten seconds."""
-        done, total, now = float(done), float(total), self._now
-        now.label, now.done, now.total = label, done, total
-        now.seconds_left = self._seconds_left(label, done, total)
+        """Note how far a stage has come. Until it ends, it is shown in place of its batches."""
+        self._in_stage = done < total
+        self._show(label, float(done), float(total))
+
+    def batch(self, label: str, done: int, total: int, *, new: bool = False) -> None:
+        """Note how many of a batch of tasks have ended."""
+        if not self._in_stage:
+            self._show(label, done, total, new)
+
+    def _show(self, label: str, done: float, total: float, new: bool = False) -> None:
+        """Redraw the bar. A log gets each label's first end, and a line every ten seconds."""
+        now, clock = self._now, time.monotonic()
+        if new or (label, total) != (now.label, now.total):
+            self._since = clock
+        if clock - self._since < _REPLAY:
+            self._base = done
+        now.label, now.done, now.total, now.seconds_left = label, done, total, None
+        if self._base < done < total:
+            now.seconds_left = (clock - self._since) * (total - done) / (done - self._base)
         if self._console.is_interactive:
             self._bar.update(
-                self._row, description=label, completed=done, total=total, count=now.count
+                self._row, description=label, completed=done, total=total or 1, count=now.count
             )
-        elif 0 < total <= done and label not in self._finished_labels:
+        elif 1 < total <= done and label not in self._finished_labels:
             self._finished_labels.add(label)
             self.say(now.line)
-        elif time.monotonic() > self._printed + _LINE_INTERVAL:
+        elif clock > self._printed + _LINE_INTERVAL:
             self.say(now.line)
 
     def say(self, message: str) -> None:

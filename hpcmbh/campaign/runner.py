@@ -119,10 +119,10 @@ class Runner:
         def keep(replies: list[Reply]) -> None:
             self._memory.add({reply.task: reply.value for reply in replies})
             records.update({reply.task: decode(reply.value) for reply in replies})
-            self.progress(label, len(records), len(tasks))
+            self._progress.batch(label, len(records), len(tasks))
 
         if missing:
-            self.progress(label, len(records), len(tasks))
+            self._progress.batch(label, len(records), len(tasks), new=True)
             self.pool.map(_compute, missing, keep)
         return {key: records[key] for key in tasks}
 

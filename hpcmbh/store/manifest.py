@@ -72,15 +72,13 @@ class Manifest:
         return int(data["draw"]) if isinstance(data, dict) else 0
 
 
-def open_file(path: Path) -> h5py.Group:
+def open_file(path: Path, remedy: str = "move it away to run the job again") -> h5py.Group:
     """Open a campaign.h5 for reading, and return its root. It closes once nothing refers to it."""
     try:
         root = h5py.File(path)["/"]
         version = root.attrs["format_version"]
     except (OSError, KeyError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not hpcmbh's ({error}); move it away to run again"
-        ) from error
+        raise InputError(f"{path} is damaged, or is not hpcmbh's ({error}); {remedy}") from error
     check_format(version, path)
     return root
 

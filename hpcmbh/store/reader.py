@@ -67,7 +67,7 @@ def open_campaign(run: str | os.PathLike[str]) -> LazyRecord:
     """
     path = Path(run)
     if path.is_file():
-        return GroupRecord(open_file(path).id)
+        return GroupRecord(open_file(path, "give a run's folder, or its campaign.h5").id)
     if not (path / CAMPAIGN).exists():
         manifest = run_manifest(path)
         values = {"format_version": FORMAT_VERSION, **manifest.header()}
