@@ -181,7 +181,7 @@ class Sampling:
         if loud := [record for verdict in verdicts for record in verdict["loud"].values()]:
             self._anchor(loud)
             return True
-        unmet = [verdict for verdict in verdicts if not self._met(verdict)]
+        unmet = [v for v in verdicts if v["count_error"] > 2.5 * COUNT_ERROR or v["r_hat"] > 1.05]
         traps = [record for verdict in unmet for record in verdict["traps"].values()]
         if traps and len(self._traps) < _MOST_TRAPS:
             self._traps += map(self._observation.source, traps)

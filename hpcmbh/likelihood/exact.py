@@ -56,9 +56,7 @@ class InnerProduct:
         """Return (d|h) - (h|h) / 2 (Eq. 37), which is ln L relative to noise alone."""
         return self(data - signal / 2, signal)
 
-    def f_statistic(
-        self, data: np.ndarray, basis: list[np.ndarray]
-    ) -> tuple[float, np.ndarray]:
+    def f_statistic(self, data: np.ndarray, basis: list[np.ndarray]) -> tuple[float, np.ndarray]:
         """Return ln L maximised over the amplitudes of some spectra, and those (Eqs. 35 to 38)."""
         linear = np.array([self(data, spectrum) for spectrum in basis])
         square = np.array([[self(a, b) for b in basis] for a in basis])

@@ -36,9 +36,7 @@ class Fisher(NamedTuple):
     @property
     def errors(self) -> dict[str, float]:
         """Each parameter's standard deviation (Eq. 26)."""
-        return dict(
-            zip(self.names, np.sqrt(np.diag(self.covariance)).tolist(), strict=True)
-        )
+        return dict(zip(self.names, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
 
     @property
     def correlations(self) -> np.ndarray:
@@ -51,28 +49,21 @@ def _source(waveform: Waveform, parameters: Mapping[str, float]) -> Source:
     """Build a source whose masses are set by the chirp mass and the reduced mass."""
     source = Source.from_parameters(waveform, parameters)
     if "reduced_mass" in parameters:
-        source.shape[ETA] = (
-            parameters["reduced_mass"] / source.shape[CHIRP_MASS]
-        ) ** 2.5
+        source.shape[ETA] = (parameters["reduced_mass"] / source.shape[CHIRP_MASS]) ** 2.5
     return source
 
 
 def fisher_matrix(product: InnerProduct, source: Source) -> Fisher:
     """Return the Fisher matrix by central differences, with the reduced mass as second mass."""
     waveform, centre = source.waveform, source.parameters()
-    names = [
-        name.replace("symmetric_mass_ratio", "reduced_mass")
-        for name in waveform.shape_names
-    ]
+    names = [name.replace("symmetric_mass_ratio", "reduced_mass") for name in waveform.shape_names]
     names += [waveform.scale_name, "inclination", "psi", "phase"]
     if "reduced_mass" in centre:  # leave room for a step below eta = 1/4
         largest = centre["chirp_mass"] * 0.25**0.4 * (1 - 1e-6)
         centre["reduced_mass"] = min(centre["reduced_mass"], largest)
     root_weights, slopes = np.sqrt(product.weights), []
     for name in names:
-        step = _RELATIVE_STEPS.get(name, 0) * centre[name] or _STEPS.get(
-            name, _ANGLE_STEP
-        )
+        step = _RELATIVE_STEPS.get(name, 0) * centre[name] or _STEPS.get(name, _ANGLE_STEP)
         after, before = centre[name] + step, centre[name] - step
         slope = product.grid.spectrum(_source(waveform, centre | {name: after}))
         slope -= product.grid.spectrum(_source(waveform, centre | {name: before}))

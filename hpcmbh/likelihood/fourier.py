@@ -13,9 +13,7 @@ def plan(kind: str, shape: tuple[int, ...], dtype: type) -> pyfftw.FFTW:
     ``kind`` is a function of ``numpy.fft``. Both arrays are the plan's own, and are overwritten.
     """
     buffer = pyfftw.zeros_aligned(shape, dtype)
-    return getattr(pyfftw.builders, kind)(
-        buffer, planner_effort="FFTW_ESTIMATE", avoid_copy=True
-    )
+    return getattr(pyfftw.builders, kind)(buffer, planner_effort="FFTW_ESTIMATE", avoid_copy=True)
 
 
 def padded_rfft(series: np.ndarray, length: int) -> np.ndarray:

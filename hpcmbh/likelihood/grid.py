@@ -84,9 +84,7 @@ class Grid:
         """Return a source's spectrum in each channel."""
         if source.waveform.axis == "time":
             return self.transform(self.series([source]))
-        return self.low_spectrum(
-            source, self.edge_frequency(source), len(self.frequencies)
-        )
+        return self.low_spectrum(source, self.edge_frequency(source), len(self.frequencies))
 
     def series(self, sources: list[Source]) -> np.ndarray:
         """Return the sum of some sources at each sample, without the window."""
@@ -96,17 +94,10 @@ class Grid:
             if source.waveform.axis == "time":
                 total += source.analytic(self.settings, self.times, self.channels).real
         if spectral:
-            wanted = (
-                min(self.band[1] * 1.2, 0.5 / self.cadence)
-                * 2
-                * self.length
-                * self.cadence
-            )
+            wanted = min(self.band[1] * 1.2, 0.5 / self.cadence) * 2 * self.length * self.cadence
             frequencies = np.arange(1, int(wanted)) / (2 * self.length * self.cadence)
             summed = sum(self._doubled(source, frequencies) for source in spectral)
-            for row, spectrum in zip(
-                total, np.asarray(summed) / self.cadence, strict=True
-            ):
+            for row, spectrum in zip(total, np.asarray(summed) / self.cadence, strict=True):
                 row += padded_irfft(spectrum, 1, 2 * self.length)[: self.size]
         return total
 
@@ -123,21 +114,15 @@ class Grid:
         return np.asarray(np.exp(1j * (phase + 2 * np.pi * self.start * frequencies)))
 
     def _arrival(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            source.waveform.rows(source.shape, self.settings, frequencies)[1]
-        )
+        return np.asarray(source.waveform.rows(source.shape, self.settings, frequencies)[1])
 
     def _doubled(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
         """Return the part of a source that fits a period of twice the padded length."""
         period = self.length * self.cadence
         knots = np.geomspace(frequencies[0], frequencies[-1], 100)
-        whole = knots[
-            np.argmax(self._arrival(source, knots) > self.start - 0.3 * period)
-        ]
+        whole = knots[np.argmax(self._arrival(source, knots) > self.start - 0.3 * period)]
         early = frequencies[: np.searchsorted(frequencies, whole) + 1]
-        fade = sine_ramp(
-            ((self._arrival(source, early) - self.start) / period + 0.7) / 0.4
-        )
+        fade = sine_ramp(((self._arrival(source, early) - self.start) / period + 0.7) / 0.4)
         values = self.unwindowed(source, frequencies)
         values[:, : len(early)] *= fade * sine_ramp(2 * early / self.band[0] - 0.5)
         return values
@@ -148,9 +133,7 @@ class Grid:
         times = self._arrival(source, knots)
         # A frequency is spread over the Fresnel time, sqrt(dt/df), and over many of its periods.
         spread = _CLEARANCE * (np.sqrt(abs(np.gradient(times, knots))) + 1 / knots)
-        clear = (times - spread > self.start + self.ramp) & (
-            times + spread < self.end - self.ramp
-        )
+        clear = (times - spread > self.start + self.ramp) & (times + spread < self.end - self.ramp)
         return float(knots[~clear].max(initial=knots[0]))
 
     def edge_reach(self, split: float) -> float:
@@ -161,9 +144,7 @@ class Grid:
         """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`."""
         period, first = self.length * self.cadence, self.bins.start
         out = self.unwindowed(source, self.frequencies[:count])
-        touched = min(
-            int(np.searchsorted(self.frequencies, self.edge_reach(split))), count
-        )
+        touched = min(int(np.searchsorted(self.frequencies, self.edge_reach(split))), count)
         out[:, :touched] *= 1 - _low_part(self.frequencies[:touched], split)
         top = min(1.5 * split, 1.05 * self.band[1])
         frequencies = np.arange(1, int(2 * top * period)) / (2 * period)

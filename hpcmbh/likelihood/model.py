@@ -66,10 +66,7 @@ _MEMBER = np.dtype(
         ("space", SPACE),
         ("tiling", TILING),
         ("nodes", NODES),
-        *(
-            (name, "i8")
-            for name in ("rule", "rule_size", "neighbours", "neighbour_count")
-        ),
+        *((name, "i8") for name in ("rule", "rule_size", "neighbours", "neighbour_count")),
         *((name, "i8") for name in ("alone", "centre", "couplings", "change")),
         *((name, "f8") for name in ("offset", "centre_power")),
         ("known", "f8", SOURCE_SIZE),
@@ -84,9 +81,7 @@ _view = viewer(_MEMBER)
 @inline
 def _prepare(space: Struct, position: Pointer, coefficients: Pointer) -> None:
     decode(space, position)
-    call_prepare(
-        space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients
-    )
+    call_prepare(space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients)
 
 
 def _log_prior(context: int, group: int, position: Pointer) -> float:
@@ -164,9 +159,7 @@ def _focus(context: int, group: int, sources: Pointer, count: int, skip: int) ->
         if slot == skip:
             continue
         if member.role == _FREE and index == group:
-            entry = pointer(
-                doubles(member.neighbours), NEIGHBOUR_SIZE * member.neighbour_count
-            )
+            entry = pointer(doubles(member.neighbours), NEIGHBOUR_SIZE * member.neighbour_count)
             _prepare(member.space, pointer(source, POSITION), entry)
             for i in range(4):
                 entry[COEFFICIENT_COUNT + i] = source[AMPLITUDES + i]
@@ -174,9 +167,7 @@ def _focus(context: int, group: int, sources: Pointer, count: int, skip: int) ->
         elif member.role == _ANCHORED and doubles(member.couplings)[index]:
             other = _view(context + _STRIDE * index)
             _find_change(other, source)
-            _subtract_anchored(
-                member, other, doubles(int(doubles(member.couplings)[index]))
-            )
+            _subtract_anchored(member, other, doubles(int(doubles(member.couplings)[index])))
     if member.role == _ANCHORED:  # the reference itself adds nothing
         member.offset = member.centre_power / 2
         for j in range(entries):
@@ -199,9 +190,7 @@ def quadratics(
 ) -> np.ndarray:
     """Return the quadratic at each row of positions, given some other sources."""
     out = np.empty((len(positions), QUADRATIC_SIZE))
-    others = (
-        np.zeros((0, SOURCE_SIZE)) if others is None else np.ascontiguousarray(others)
-    )
+    others = np.zeros((0, SOURCE_SIZE)) if others is None else np.ascontiguousarray(others)
     _quadratics(target.functions, group, np.ascontiguousarray(positions), others, out)
     return out
 
@@ -214,9 +203,7 @@ def source_at(space: Space, rows: np.ndarray) -> Source:
 class Member:
     """One group of a model. ``facts`` are any of Group's fields that differ from the defaults."""
 
-    def __init__(
-        self, product: InnerProduct, space: Space, role: int, **facts: object
-    ) -> None:
+    def __init__(self, product: InnerProduct, space: Space, role: int, **facts: object) -> None:
         self.record = np.zeros((), _MEMBER)
         self.record["role"], self.record["space"] = role, space.record[0]
         self._arrays: list[object] = []
@@ -225,13 +212,9 @@ class Member:
             count=(1, 1),
             widths=space.widths,
             periods=space.periods,
-            amplitudes=Amplitudes.UNIFORM_DISTANCE
-            if by_distance
-            else Amplitudes.UNIFORM_SCALE,
+            amplitudes=Amplitudes.UNIFORM_DISTANCE if by_distance else Amplitudes.UNIFORM_SCALE,
             scale=space.scale,
-            curvature=lambda row: curvature(
-                product, space, row[POSITION:], row[AMPLITUDES:POWER]
-            ),
+            curvature=lambda row: curvature(product, space, row[POSITION:], row[AMPLITUDES:POWER]),
             symmetries=space.sky_modes,
         )
         self.group = dataclasses.replace(usual, **facts)  # type: ignore[arg-type]
@@ -249,9 +232,7 @@ class Member:
         member._arrays.append(tiles)
         member.record["tiling"] = tiles.record[0]
         member.record["tiling"]["negligible"] = negligible
-        member.record["neighbours"] = member.hold(
-            np.zeros((member.group.count[1], NEIGHBOUR_SIZE))
-        )
+        member.record["neighbours"] = member.hold(np.zeros((member.group.count[1], NEIGHBOUR_SIZE)))
         return member
 
     @classmethod
@@ -291,9 +272,7 @@ class Member:
             member.hold(np.zeros(4 * size)),
         )
         record["factor"] = member.hold(factor.reshape(-1, 4, size).transpose(0, 2, 1))
-        record["values"], record["mapped"] = (
-            member.hold(np.zeros(8 * size)) for _ in range(2)
-        )
+        record["values"], record["mapped"] = (member.hold(np.zeros(8 * size)) for _ in range(2))
         member.record["nodes"], member.record["centre_power"] = (
             record,
             np.sum(whitened**2),

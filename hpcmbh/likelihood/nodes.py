@@ -74,13 +74,8 @@ class Interpolant:
         self._grid, self._reference = grid, reference
         margin = 0
         if waveform.axis == "time":
-            ends = [
-                waveform.coefficients(s, grid.settings)[AXIS_END]
-                for s in training.shape
-            ]
-            margin = (
-                int(min(np.ptp(np.minimum(ends, grid.end)) / grid.cadence, 300)) + 8
-            )
+            ends = [waveform.coefficients(s, grid.settings)[AXIS_END] for s in training.shape]
+            margin = int(min(np.ptp(np.minimum(ends, grid.end)) / grid.cadence, 300)) + 8
         points, weights = sparse_rule(product, reference, _CANDIDATE_POINTS, margin)
         # An error leaks out of its place in the band, so even the least weighty points matter.
         roots = np.sqrt(np.maximum(weights, 1e-6 * weights.max()))
@@ -103,9 +98,7 @@ class Interpolant:
         values, vectors = np.linalg.eigh(self.snapshots.gram())
         root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
         factor = np.linalg.qr(root @ self._mixing, mode="r")
-        centre = self._reference.analytic(
-            grid.settings, self.nodes, grid.channels
-        ).view(float)
+        centre = self._reference.analytic(grid.settings, self.nodes, grid.channels).view(float)
         return Patch(
             self.nodes,
             factor,
@@ -115,9 +108,7 @@ class Interpolant:
 
     def coupling(self, other: "Interpolant") -> np.ndarray:
         """Return the inner products of this source's interpolating functions with another's."""
-        products = np.vstack(
-            [self.snapshots.correlate(pair) for pair in other.snapshots.spectra()]
-        )
+        products = np.vstack([self.snapshots.correlate(pair) for pair in other.snapshots.spectra()])
         return np.asarray(self._mixing.T @ products.T @ other._mixing)
 
 
@@ -132,9 +123,7 @@ NODES = np.dtype(
 
 
 @internal
-def fill_values(
-    space: Struct, coefficients: Pointer, nodes: Struct, work: Pointer
-) -> None:
+def fill_values(space: Struct, coefficients: Pointer, nodes: Struct, work: Pointer) -> None:
     """Fill ``nodes.values``: v for each of the four unit amplitudes, in each of two channels."""
     for first in range(0, nodes.count, CHUNK):
         count = min(CHUNK, nodes.count - first)
@@ -160,9 +149,7 @@ def sum_nodes(
     size, values, mapped = nodes.size, doubles(nodes.values), doubles(nodes.mapped)
     for row in range(0, size, 4):  # the factor is upper triangular
         block = pointer(doubles(nodes.factor), row * size + 4 * row)
-        sum_outer(
-            block, 4, pointer(values, 8 * row), size - row, pointer(mapped, 8 * row)
-        )
+        sum_outer(block, 4, pointer(values, 8 * row), size - row, pointer(mapped, 8 * row))
     linear, square = pointer(work, 0), pointer(work, 32)
     sum_outer(doubles(nodes.linear), 4, values, size, linear)
     for channel in range(space.channels):

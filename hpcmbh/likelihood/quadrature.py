@@ -126,9 +126,7 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
     for j in range(count):
         place = min(max((work[TRACK + j] - track_origin) * rate, 0.0), last)
         cell = np.uint32(place)
-        work[_WEIGHT + j] = table[cell] + (place - cell) * (
-            table[cell + 1] - table[cell]
-        )
+        work[_WEIGHT + j] = table[cell] + (place - cell) * (table[cell + 1] - table[cell])
     offset = first - tiling.first_sample[level]
     power = pointer(doubles(tiling.power[level]), offset)
     for j in range(count):
@@ -165,9 +163,7 @@ def _meets(tiling: Struct, follow: int, neighbour: Pointer) -> bool:
 
 
 @internal
-def _subtract(
-    space: Struct, tiling: Struct, neighbour: Pointer, count: int, work: Pointer
-) -> None:
+def _subtract(space: Struct, tiling: Struct, neighbour: Pointer, count: int, work: Pointer) -> None:
     """Take another source out of the loaded data, wherever the two tracks are close."""
     other, amplitudes = pointer(work, _OTHER), pointer(neighbour, COEFFICIENT_COUNT)
     evaluate_chunk(space.evaluate, neighbour, pointer(work, POINTS), count, other)

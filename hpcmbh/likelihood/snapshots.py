@@ -35,12 +35,8 @@ class Snapshots:
             self._merge_bins(reference)
         self._root_weights = np.sqrt(product.weights[: self._kept])
         # Rounding is harmless here: it only makes G that of very slightly different signals.
-        self._rows = np.empty(
-            (len(channels), 2, self._kept + len(self._starts)), np.complex64
-        )
-        for rows, source, channel in zip(
-            self._rows, self._sources, channels, strict=True
-        ):
+        self._rows = np.empty((len(channels), 2, self._kept + len(self._starts)), np.complex64)
+        for rows, source, channel in zip(self._rows, self._sources, channels, strict=True):
             rows[:] = self._whitened(source, channel)
 
     def _merge_bins(self, reference: Source) -> None:
@@ -52,30 +48,21 @@ class Snapshots:
             return
         count = int(np.log(frequencies[-1] / frequencies[self._kept]) / _BIN_WIDTH) + 2
         edges = np.geomspace(frequencies[self._kept], frequencies[-1], count)[:-1]
-        self._starts = np.unique(
-            np.searchsorted(frequencies[self._kept :], edges * (1 - 1e-12))
-        )
+        self._starts = np.unique(np.searchsorted(frequencies[self._kept :], edges * (1 - 1e-12)))
         frequencies, weights = frequencies[self._kept :], weights[self._kept :]
         totals = np.add.reduceat(weights, self._starts)
         self._centres = np.add.reduceat(weights * frequencies, self._starts) / totals
         self._roots = np.sqrt(totals)
-        fine, coarse = (
-            grid.carrier(reference, f) for f in (frequencies, self._centres)
-        )
+        fine, coarse = (grid.carrier(reference, f) for f in (frequencies, self._centres))
         self._heterodyne, self._restore = weights * fine.conj(), coarse / self._roots
 
     def _whitened(self, source: Source, channel: int) -> np.ndarray:
         grid = self._product.grid
         if source.waveform.axis == "time":
             return self._spectra(source, channel) * self._root_weights
-        row = (
-            grid.low_spectrum(source, self._split, self._kept)[channel]
-            * self._root_weights
-        )
+        row = grid.low_spectrum(source, self._split, self._kept)[channel] * self._root_weights
         if len(self._starts):
-            row = np.append(
-                row, grid.unwindowed(source, self._centres)[channel] * self._roots
-            )
+            row = np.append(row, grid.unwindowed(source, self._centres)[channel] * self._roots)
         return np.array([row, 1j * row])
 
     def _spectra(self, source: Source, channel: int) -> np.ndarray:
@@ -109,6 +96,4 @@ class Snapshots:
             )
             whitened = np.hstack([whitened, sums * self._restore])
         flat = whitened.view(float)
-        return np.asarray(
-            sum(flat[:, columns] @ block.T for columns, block in self._blocks())
-        )
+        return np.asarray(sum(flat[:, columns] @ block.T for columns, block in self._blocks()))

@@ -30,9 +30,7 @@ class Rule(NamedTuple):
     weights: np.ndarray
 
 
-def sparse_rule(
-    product: InnerProduct, source: Source, count: int, margin: int = 0
-) -> Rule:
+def sparse_rule(product: InnerProduct, source: Source, count: int, margin: int = 0) -> Rule:
     """Return about ``count`` points that suit a source, crowded where it changes fastest.
 
     In time, its last samples and ``margin`` more on either side of its end are all included.
@@ -44,17 +42,13 @@ def sparse_rule(
         points = low * (high / low) ** ((np.arange(count) + 0.5) / count)
         times = waveform.rows(source.shape, grid.settings, points)[1]
         spans = 4 * points * np.log(high / low) / count
-        return Rule(
-            points, spans * product.inverse_psd(points) * grid.window_at(times) ** 2
-        )
+        return Rule(points, spans * product.inverse_psd(points) * grid.window_at(times) ** 2)
     last = int(np.clip((end - grid.start) / grid.cadence + margin, 1, grid.size - 1))
     steps = np.arange(count) / (count - 1)
     back = last * steps if np.isinf(end) else (last + 1) ** steps**0.6 - 1
     samples = last - np.union1d(np.round(back), np.arange(min(2 * margin, last)))[::-1]
     points = grid.start + grid.cadence * samples
-    spans = np.diff(
-        np.concatenate([[-0.5], (samples[1:] + samples[:-1]) / 2, [last + 0.5]])
-    )
+    spans = np.diff(np.concatenate([[-0.5], (samples[1:] + samples[:-1]) / 2, [last + 0.5]]))
     frequencies = waveform.rows(source.shape, grid.settings, points)[1]
     inverse_psd = product.inverse_psd(np.minimum(frequencies, 0.499 / grid.cadence))
     return Rule(
@@ -80,16 +74,10 @@ def curvature(
     dimension, grid = space.dimension, product.grid
     positions, steps = stencil(space, position)
     positions = np.vstack([positions, positions[-1]])
-    both = np.vstack(
-        [np.tile(amplitudes, (2 * dimension, 1)), [[1, 0, 0, 0], [0, 0, 1, 0]]]
-    )
+    both = np.vstack([np.tile(amplitudes, (2 * dimension, 1)), [[1, 0, 0, 0], [0, 0, 1, 0]]])
     sources = space.source(positions, both)
-    rule = sparse_rule(
-        product, Source(space.waveform, sources.shape[-1], amplitudes), 96
-    )
-    values = sources.analytic(grid.settings, rule.points, grid.channels) * np.sqrt(
-        rule.weights
-    )
+    rule = sparse_rule(product, Source(space.waveform, sources.shape[-1], amplitudes), 96)
+    values = sources.analytic(grid.settings, rule.points, grid.channels) * np.sqrt(rule.weights)
     values = values.reshape(len(values), -1)
     slopes = (values[:dimension] - values[dimension:-2]) / (2 * steps[:, None])
     for _ in range(2):  # Gram-Schmidt against B_R, and then B_L

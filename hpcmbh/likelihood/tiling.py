@@ -48,8 +48,7 @@ TILING = np.dtype(
 def track_at(tiling: Struct, follow: int, coefficients: Pointer, place: float) -> float:
     """Return a signal's track at a place on the axis."""
     return float(
-        call_follow(follow, coefficients, place + tiling.axis_origin)
-        - tiling.track_origin
+        call_follow(follow, coefficients, place + tiling.axis_origin) - tiling.track_origin
     )
 
 
@@ -81,11 +80,7 @@ def _cut_place(tiling: Struct, follow: int, coefficients: Pointer, end: float) -
 def begin(tiling: Struct, follow: int, coefficients: Pointer) -> None:
     """Get ready to walk back along a signal from its end."""
     end = coefficients[AXIS_END] - tiling.axis_origin
-    cut = (
-        _cut_place(tiling, follow, coefficients, end)
-        if tiling.cut < math.inf
-        else math.inf
-    )
+    cut = _cut_place(tiling, follow, coefficients, end) if tiling.cut < math.inf else math.inf
     tiling.low, tiling.low_fade = min(end, cut), -1.0 if cut < end else 0.0
     tiling.level, tiling.is_first, tiling.is_last = tiling.levels, 2, 0
 
@@ -105,9 +100,7 @@ def next_piece(tiling: Struct, follow: int, coefficients: Pointer) -> bool:
         level -= 1
         rate = tiling.rate[level]
         high, spread = min(joint, tiling.axis_high + MARGIN / rate), 0.0
-        high_fade = (
-            _FADE / rate if is_cut and high == joint else max(tiling.low_fade, 0.0)
-        )
+        high_fade = _FADE / rate if is_cut and high == joint else max(tiling.low_fade, 0.0)
         if first:
             top = track_at(tiling, follow, coefficients, high)
             if not is_cut and (high == joint or joint == math.inf):
@@ -118,10 +111,7 @@ def next_piece(tiling: Struct, follow: int, coefficients: Pointer) -> bool:
             tile = 0
             break
         bottom = track_at(tiling, follow, coefficients, low)
-        if (
-            not max(top, bottom) - min(top, bottom) + 2 * spread
-            < 2 * _HALF_WIDTH * rate
-        ):
+        if not max(top, bottom) - min(top, bottom) + 2 * spread < 2 * _HALF_WIDTH * rate:
             continue
         tile = math.ceil((max(top, bottom) + spread) * 4 / rate) - 1
         edge = (tile / 4 - _HALF_WIDTH) * rate

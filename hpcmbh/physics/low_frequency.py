@@ -55,9 +55,7 @@ def fill_orbit(coefficients: Pointer, work: Pointer, count: int) -> None:
 
 
 @inline
-def _store(
-    work: Pointer, at: int, plus: float, cross: float, real: float, imag: float
-) -> None:
+def _store(work: Pointer, at: int, plus: float, cross: float, real: float, imag: float) -> None:
     """Write (D+ + i Dx) and (D+ - i Dx), each times the carrier, to one channel's four rows."""
     work[at] = plus * real - cross * imag
     work[at + CHUNK] = plus * imag + cross * real

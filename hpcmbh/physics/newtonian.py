@@ -54,10 +54,7 @@ def follow(coefficients: Pointer, time: float) -> float:
         coefficients[_MASS],
         max(coefficients[AXIS_END] - time, _LEAST_TIME_LEFT),
     )
-    return float(
-        1
-        / (8 * math.pi * mass * math.sqrt(math.sqrt(math.sqrt(left / (5 * mass)))) ** 3)
-    )
+    return float(1 / (8 * math.pi * mass * math.sqrt(math.sqrt(math.sqrt(left / (5 * mass)))) ** 3))
 
 
 def evaluate(coefficients: Pointer, work: Pointer, count: int) -> int:
@@ -70,9 +67,7 @@ def evaluate(coefficients: Pointer, work: Pointer, count: int) -> int:
         root = math.sqrt(math.sqrt(math.sqrt(max(left, _LEAST_TIME_LEFT) / (5 * mass))))
         y = 1 / root
         frequency = y**3 / (8 * math.pi * mass)
-        work[PHASE + j] = (
-            first_phase - 2 * root**5 + 2 * math.pi * frequency * work[LEAD + j]
-        )
+        work[PHASE + j] = first_phase - 2 * root**5 + 2 * math.pi * frequency * work[LEAD + j]
         work[TRACK + j] = frequency
         work[MAGNITUDE + j] = size * y * y * (left > 0)
     fill_basis(coefficients, work, count)

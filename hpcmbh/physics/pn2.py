@@ -30,9 +30,7 @@ from hpcmbh.physics.waveform import (
     Waveform,
 )
 
-_MASS, _ETA, _MERGER, _THETA_RATE, _THETA_PEAK, _OMEGA_2, _OMEGA_4 = range(
-    AFTER_SKY, AFTER_SKY + 7
-)
+_MASS, _ETA, _MERGER, _THETA_RATE, _THETA_PEAK, _OMEGA_2, _OMEGA_4 = range(AFTER_SKY, AFTER_SKY + 7)
 _OMEGA_3 = -3 * math.pi / 10
 _TAPER_STEEPNESS, _TAPER_CENTRE = 100.0, 1 / 7
 
@@ -50,9 +48,7 @@ def _two_thirds_power(value: float) -> float:
 def _taper(x: float) -> float:
     """Return Eq. 14, as a logistic function whose exponential is a 32nd power."""
     u = _TAPER_STEEPNESS / 16 * (x - _TAPER_CENTRE)
-    series = 1 / 120 + u * (
-        1 / 720 + u * (1 / 5040 + u * (1 / 40320 + u * (1 / 362880)))
-    )
+    series = 1 / 120 + u * (1 / 720 + u * (1 / 5040 + u * (1 / 40320 + u * (1 / 362880))))
     series = 1 + u * (1 + u * (1 / 2 + u * (1 / 6 + u * (1 / 24 + u * series))))
     return 1 / (1 + series**32)
 
@@ -107,14 +103,10 @@ def evaluate(coefficients: Pointer, work: Pointer, count: int) -> int:
         series = _omega_series(y, second, fourth)
         x = 0.25 * y * y * _two_thirds_power(series)
         fade = sincos(math.pi / 2 * min(1.0, (theta - peak) / peak))[0]
-        cycles = root * (
-            phase_4 + root * (-3 * math.pi / 4 + root * (phase_2 + root * root))
-        )
+        cycles = root * (phase_4 + root * (-3 * math.pi / 4 + root * (phase_2 + root * root)))
         work[PHASE + j] = -2 / eta * cycles
         work[TRACK + j] = y**3 * series / (8 * math.pi * mass)
-        work[MAGNITUDE + j] = (
-            2 * mass * eta / MEGAPARSEC_SECONDS * x * _taper(x) * fade * fade
-        )
+        work[MAGNITUDE + j] = 2 * mass * eta / MEGAPARSEC_SECONDS * x * _taper(x) * fade * fade
     fill_basis(coefficients, work, count)
     return 0
 

@@ -22,9 +22,7 @@ def register(waveform: Waveform) -> None:
 
 def find_waveform(kind: str, name: str, detector: str) -> Waveform:
     """Return the waveform called ``name`` for this kind of source and detector."""
-    usable = {
-        w.name: w for w in WAVEFORMS if w.kind == kind and detector in w.detectors
-    }
+    usable = {w.name: w for w in WAVEFORMS if w.kind == kind and detector in w.detectors}
     if name not in usable:
         raise InputError(
             f"the detector {detector} has no {kind} waveform '{name}'; use {' or '.join(usable)}"

@@ -43,9 +43,7 @@ SHAPE_NAMES = (
     "ecliptic_latitude",
 )
 """Every kernel reads its shape from one vector with these slots, in the units of docs/jobs.md."""
-CHIRP_MASS, ETA, CHI_1, CHI_2, COALESCENCE_TIME, FREQUENCY, FREQUENCY_DERIVATIVE = (
-    range(7)
-)
+CHIRP_MASS, ETA, CHI_1, CHI_2, COALESCENCE_TIME, FREQUENCY, FREQUENCY_DERIVATIVE = range(7)
 LONGITUDE, LATITUDE = 7, 8
 
 # Slots of the settings vector, which describes the observation.
@@ -131,9 +129,7 @@ class Waveform:
     ) -> np.ndarray:
         """Return the first output rows (phase, track, basis) at any number of points."""
         out, work = np.empty((count, len(points))), np.zeros(WORK_SIZE)
-        _fill_rows(
-            self.addresses[2], self.coefficients(shape, settings), points, work, out
-        )
+        _fill_rows(self.addresses[2], self.coefficients(shape, settings), points, work, out)
         return out
 
     def combine(
@@ -169,9 +165,7 @@ class Waveform:
 
 
 @jit
-def _prepare(
-    prepare: int, shape: np.ndarray, settings: np.ndarray, out: np.ndarray
-) -> None:
+def _prepare(prepare: int, shape: np.ndarray, settings: np.ndarray, out: np.ndarray) -> None:
     call_prepare(prepare, pointer(shape, 0), pointer(settings, 0), pointer(out, 0))
 
 
@@ -210,9 +204,7 @@ def _fill_rows(
     for first in range(0, len(points), CHUNK):
         count = min(CHUNK, len(points) - first)
         chunk = pointer(points, first)
-        evaluate_chunk(
-            evaluate, pointer(coefficients, 0), chunk, count, pointer(work, 0)
-        )
+        evaluate_chunk(evaluate, pointer(coefficients, 0), chunk, count, pointer(work, 0))
         for row in range(len(out)):
             source, target = (
                 pointer(work, PHASE + row * CHUNK),
@@ -235,15 +227,11 @@ def _combine(
 ) -> None:
     work, coefficients = pointer(buffer, 0), pointer(buffer, WORK_SIZE)
     for source in range(len(shapes)):
-        call_prepare(
-            addresses[0], pointer(shapes[source], 0), pointer(settings, 0), coefficients
-        )
+        call_prepare(addresses[0], pointer(shapes[source], 0), pointer(settings, 0), coefficients)
         own = pointer(amplitudes, 4 * source)
         for first in range(0, len(points), CHUNK):
             count = min(CHUNK, len(points) - first)
-            evaluate_chunk(
-                addresses[2], coefficients, pointer(points, first), count, work
-            )
+            evaluate_chunk(addresses[2], coefficients, pointer(points, first), count, work)
             for channel in range(out.shape[1]):
                 target = pointer(out[source, channel], 2 * first)
                 for j in range(count):

@@ -34,9 +34,7 @@ def prepare(shape: Pointer, _settings: Pointer, coefficients: Pointer) -> int:
     prepare_sky(shape, coefficients)
     coefficients[_FREQUENCY] = shape[FREQUENCY]
     coefficients[AXIS_END] = math.inf
-    coefficients[END_BANDWIDTH] = (
-        2 * math.pi * shape[FREQUENCY] * AU_SECONDS + 4
-    ) / YEAR
+    coefficients[END_BANDWIDTH] = (2 * math.pi * shape[FREQUENCY] * AU_SECONDS + 4) / YEAR
     return 0
 
 

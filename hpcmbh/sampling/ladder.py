@@ -98,9 +98,7 @@ def run_round(rounds: Sequence[Round], call: Call) -> list[dict[str, Any]]:
             order, swapped = swap(orders.temperatures, np.array(energies), streams[i])
             states[i] = [reached[rung] for rung in order]
             swaps[i] += swapped
-    reports = call(
-        "finish", [(orders.learning,) for orders in rounds for _ in range(height)]
-    )
+    reports = call("finish", [(orders.learning,) for orders in rounds for _ in range(height)])
     return [
         _outcome(orders, reports[i * height : (i + 1) * height])
         | {"states": np.array(states[i]), "swap_rates": swaps[i] / blocks}
@@ -118,9 +116,7 @@ def _outcome(orders: Round, reports: list[dict[str, Any]]) -> dict[str, Any]:
     if orders.learning:
         energies = [report["energies"] for report in reports]
         outcome["temperatures"] = adapted(orders.temperatures, energies)
-        outcome["lessons"] = {
-            str(i): report["lessons"] for i, report in enumerate(reports)
-        }
+        outcome["lessons"] = {str(i): report["lessons"] for i, report in enumerate(reports)}
     return outcome
 
 
@@ -129,9 +125,6 @@ def run_here(target: Target, orders: Round) -> dict[str, Any]:
     rungs = [orders.rung(target, index) for index in range(len(orders.temperatures))]
 
     def call(method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
-        return [
-            getattr(rung, method)(*own)
-            for rung, own in zip(rungs, arguments, strict=True)
-        ]
+        return [getattr(rung, method)(*own) for rung, own in zip(rungs, arguments, strict=True)]
 
     return run_round([orders], call)[0]

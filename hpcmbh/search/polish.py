@@ -7,7 +7,7 @@ from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.nodes import Interpolant
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
-from hpcmbh.sampling.target import POSITION, Amplitudes
+from hpcmbh.sampling.target import AMPLITUDES, POSITION, POWER, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer
 from hpcmbh.search.modes import find_modes, training_set
 
@@ -75,7 +75,11 @@ def polish(
         model = Model([Member.anchored(product, space, patch)])
         chain = Annealer(model, space, rng, CLIMBING)
         chain.best = modes[best]
-        chain.freeze(1.0, _CONSTRAINED_HEAT)
+        scale = source_at(space, chain.best).scale
+        chain.best[AMPLITUDES:POWER] *= (
+            np.clip(scale, 1.01 * space.scale[0], 0.99 * space.scale[1]) / scale
+        )
+        chain.freeze(30.0, _CONSTRAINED_HEAT)
         allowed = source_at(space, chain.best)
         loss = value - product.log_likelihood(data, grid.spectrum(allowed))
         source = allowed if space.allows_scale(allowed) and loss < _PRIOR_LOSS else source

@@ -56,9 +56,7 @@ def _tabulate(
     )
     decode(space, pointer(position, 0))
     space.shape[COALESCENCE_TIME], space.shape[LATITUDE] = arrival, math.pi / 2
-    call_prepare(
-        space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients
-    )
+    call_prepare(space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients)
     end = coefficients[AXIS_END]
     low, high = band[0], max(min(end, band[1]), band[0])
     if along_time:
@@ -71,9 +69,7 @@ def _tabulate(
     for k in range(_KNOTS):
         f, t = work[frequency + k], work[time + k] - space.start
         knots[_BIN, k], knots[_TIME, k] = f * period, t
-        knots[_PHASE, k] = work[PHASE + k] - 2 * math.pi * f * (
-            t if along_time else 0.0
-        )
+        knots[_PHASE, k] = work[PHASE + k] - 2 * math.pi * f * (t if along_time else 0.0)
         knots[_PHASE, k] += 0.0 if along_time else 2 * math.pi * f * space.start
         knots[_AMPLITUDE, k] = knots[_POWER, k] = 0.0
     for k in range(_KNOTS - 1):
@@ -171,12 +167,7 @@ def _peak(
     high = math.floor(min(lags[1], period - knots[_TIME, last]) / step) + 1
     one, two = pointer(series[0], 0), pointer(series[-1], 0)
     for j in range(size):
-        power[j] = (
-            one[2 * j] ** 2
-            + one[2 * j + 1] ** 2
-            + two[2 * j] ** 2
-            + two[2 * j + 1] ** 2
-        )
+        power[j] = one[2 * j] ** 2 + one[2 * j + 1] ** 2 + two[2 * j] ** 2 + two[2 * j + 1] ** 2
     best, best_lag, block = 0.0, 0.0, max((high - low) // _LAG_BLOCKS, 8)
     for start in range(low, high, block):
         top, place = np.float32(0), start
@@ -222,16 +213,12 @@ class Scanner:
         space, band = self._space, (self._band[0], min(self._band[1], cut))
         along_time, arrival = space.waveform.axis == "time", position[self.time_index]
         tables = self._cumulative, self._buffer, self._knots
-        _tabulate(
-            space.record, position, arrival, along_time, self._period, band, *tables
-        )
+        _tabulate(space.record, position, arrival, along_time, self._period, band, *tables)
 
     def frequency_below(self, position: np.ndarray, fraction: float) -> float:
         """Return the frequency below which a template has this fraction of its power."""
         self._load(position, math.inf)
-        return float(
-            self._knots[_BIN, _select(self._knots, 0.0, fraction)[1]] / self._period
-        )
+        return float(self._knots[_BIN, _select(self._knots, 0.0, fraction)[1]] / self._period)
 
     def scan(
         self,

@@ -35,9 +35,7 @@ class _Search(Annealer):
     """An annealer on tiles, which can also move by FFT to the best coalescence time."""
 
     def __init__(self, tiles: Tiles, rng: np.random.Generator) -> None:
-        member = Member.free(
-            tiles, _NEGLIGIBLE_POWER, amplitudes=Amplitudes.MAXIMISE_ALL
-        )
+        member = Member.free(tiles, _NEGLIGIBLE_POWER, amplitudes=Amplitudes.MAXIMISE_ALL)
         super().__init__(Model([member]), tiles.space, rng)
         self.scanner = Scanner(tiles) if tiles.space.waveform.kind == "mbhb" else None
         self._cut = np.inf
@@ -58,18 +56,12 @@ class _Search(Annealer):
     def leap(self, position: np.ndarray, heat: float) -> None:
         """Offer a position with its coalescence time maximised."""
         if self.scanner and np.isfinite(self.space.inspect(position[None])[1][0]):
-            self.offer(
-                self.any_sky(self.scanner.scan(position, cut=self._cut)[1], 3), heat
-            )
+            self.offer(self.any_sky(self.scanner.scan(position, cut=self._cut)[1], 3), heat)
 
     def nearby(self, covariance: np.ndarray) -> np.ndarray:
         """Return a position whose intrinsic coordinates are some standard deviations away."""
         position, reach = self.position, 30 ** self.rng.random()
-        change = (
-            reach
-            * np.sqrt(np.diag(covariance))
-            * self.rng.standard_normal(len(position))
-        )
+        change = reach * np.sqrt(np.diag(covariance)) * self.rng.standard_normal(len(position))
         position[:-3] += change[:-3]
         return position
 
@@ -80,10 +72,7 @@ def _paper(chain: _Search, annealing: Annealing) -> list[tuple[float, np.ndarray
     chain.start(space.draw(chain.rng, 1))
     top = _FIRST_CUT
     if chain.scanner:
-        top = max(
-            chain.scanner.frequency_below(draw, 1.0)
-            for draw in space.draw(chain.rng, 200)
-        )
+        top = max(chain.scanner.frequency_below(draw, 1.0) for draw in space.draw(chain.rng, 200))
     for step in range(0, _SEARCH_STEPS + _FREEZE_STEPS, block):
         if step > _SEARCH_STEPS:
             fraction = block / (_SEARCH_STEPS + _FREEZE_STEPS - step)
@@ -103,9 +92,7 @@ def _paper(chain: _Search, annealing: Annealing) -> list[tuple[float, np.ndarray
     return [(chain.best_log_likelihood, chain.best)]
 
 
-def _anneal(
-    chain: _Search, blocks: int, first_snr: float, cuts: np.ndarray | None = None
-) -> None:
+def _anneal(chain: _Search, blocks: int, first_snr: float, cuts: np.ndarray | None = None) -> None:
     """Cool under a thermostat that rises from an effective SNR of ``first_snr`` to the paper's."""
     for block, snr in enumerate(np.geomspace(first_snr, _THERMOSTAT_SNR, blocks)):
         if cuts is not None:
@@ -118,9 +105,7 @@ def _anneal(
         chain.run(_BLOCK, heat)
 
 
-def _best_sky(
-    chain: _Search, peak: tuple[float, np.ndarray]
-) -> tuple[float, np.ndarray]:
+def _best_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np.ndarray]:
     """Anneal from each twin of a peak, where the masses and time must change with the sky."""
     position = peak[1][POSITION : POSITION + chain.space.dimension]
     for twin in images(chain.space, position)[1:]:
@@ -132,14 +117,10 @@ def _best_sky(
     return peak
 
 
-def _adaptive(
-    chain: _Search, tiles: Tiles, annealing: Annealing
-) -> list[tuple[float, np.ndarray]]:
+def _adaptive(chain: _Search, tiles: Tiles, annealing: Annealing) -> list[tuple[float, np.ndarray]]:
     """Anneal briefly from each of a few seeds, and at length from the best of them."""
     rng, scanner, peaks = chain.rng, chain.scanner, []
-    for seed in (
-        chirp_seeds(scanner, chain.space, rng) if scanner else line_seeds(tiles, rng)
-    ):
+    for seed in chirp_seeds(scanner, chain.space, rng) if scanner else line_seeds(tiles, rng):
         chain.start(chain.any_sky(seed, _SKIES))
         if np.isfinite(chain.log_likelihood):
             _anneal(chain, 6, 9.0)
@@ -150,18 +131,14 @@ def _adaptive(
     chain.source[:] = peaks[0][1]
     chain.start(chain.position[None])
     if scanner and annealing == "frequency":
-        low, high = (
-            scanner.frequency_below(chain.position, share) for share in (0.6, 0.99)
-        )
+        low, high = (scanner.frequency_below(chain.position, share) for share in (0.6, 0.99))
         cuts = np.full(blocks, np.inf)
         if 0 < low < high:
             cuts[: blocks // 3] = np.geomspace(low, high, blocks // 3)
     _anneal(chain, blocks, 7.0, cuts)
     if chain.best_log_likelihood < peaks[0][0]:
         chain.best_log_likelihood, chain.best = peaks[0]
-    chain.freeze(
-        chain.thermostat(_THERMOSTAT_SNR), coldest=max(0.1, 1e-6 * chain.log_likelihood)
-    )
+    chain.freeze(chain.thermostat(_THERMOSTAT_SNR), coldest=max(0.1, 1e-6 * chain.log_likelihood))
     return [(chain.best_log_likelihood, chain.best), *peaks[1:]]
 
 
@@ -173,10 +150,6 @@ def run_chain(
 ) -> Outcome:
     """Search the tiles' data for one source."""
     chain = _Search(tiles, rng)
-    peaks = (
-        _paper(chain, annealing)
-        if schedule == "paper"
-        else _adaptive(chain, tiles, annealing)
-    )
+    peaks = _paper(chain, annealing) if schedule == "paper" else _adaptive(chain, tiles, annealing)
     values, rows = zip(*peaks, strict=True)
     return Outcome(np.array(rows), np.array(values), np.array(chain.trace))

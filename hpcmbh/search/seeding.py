@@ -51,9 +51,7 @@ def chirp_seeds(scanner: Scanner, space: Space, rng: np.random.Generator) -> np.
     """Scan templates drawn from the prior, and return the best few after climbing from each."""
     # Lighter binaries have more cycles, and so need more templates.
     draws = space.draw(rng, 4 * _SURVEY_DRAWS)
-    draws = draws[
-        np.argsort(rng.standard_exponential(len(draws)) * np.exp(0.7 * draws[:, 0]))
-    ]
+    draws = draws[np.argsort(rng.standard_exponential(len(draws)) * np.exp(0.7 * draws[:, 0]))]
     scale = np.sqrt(space.grid.size)
     found, stop = [], scanner.cost + _SURVEY_COST * scale
     for position in draws[:_SURVEY_DRAWS]:
@@ -61,13 +59,8 @@ def chirp_seeds(scanner: Scanner, space: Space, rng: np.random.Generator) -> np.
         if scanner.cost > stop:
             break
     found.sort(key=lambda scored: -scored[0])
-    climbed = [
-        _climb(scanner, space, seed, _CLIMB_COST * scale, rng)
-        for _, seed in found[:SEEDS]
-    ]
-    return np.array(
-        [seed for _, seed in sorted(climbed, key=lambda scored: -scored[0])]
-    )
+    climbed = [_climb(scanner, space, seed, _CLIMB_COST * scale, rng) for _, seed in found[:SEEDS]]
+    return np.array([seed for _, seed in sorted(climbed, key=lambda scored: -scored[0])])
 
 
 def line_seeds(tiles: Tiles, rng: np.random.Generator) -> np.ndarray:
@@ -86,7 +79,5 @@ def line_seeds(tiles: Tiles, rng: np.random.Generator) -> np.ndarray:
     peaks = np.flatnonzero(power == maximum_filter1d(power, 2 * width + 1))
     peaks = peaks[np.argsort(-power[peaks])][: 6 * SEEDS]
     chosen = np.append(peaks[:2], rng.permutation(peaks[2:]))[: len(seeds)]
-    seeds[: len(chosen), 0] = np.clip(
-        frequencies[inside][chosen], low * 1.0002, high / 1.0002
-    )
+    seeds[: len(chosen), 0] = np.clip(frequencies[inside][chosen], low * 1.0002, high / 1.0002)
     return seeds

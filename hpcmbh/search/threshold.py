@@ -12,23 +12,21 @@ _DRAWS = 60
 
 def _metric_lengths(product: InnerProduct, space: Space) -> np.ndarray:
     """Return the prior's principal lengths in sqrt(mismatch), as seen from random points in it."""
-    rng, lengths = np.random.default_rng(0), []
+    rng, lengths = np.random.default_rng(0), [np.zeros(space.dimension)]
     for _ in range(_DRAWS):
         source = space.draw_source(rng)
         points, weights = sparse_rule(product, source, 96)
         signal = source.analytic(product.grid.settings, points, product.grid.channels)
         power = np.sum(weights * abs(signal) ** 2)
-        metric = curvature(
-            product, space, space.position(source.shape), source.amplitudes
-        )
-        metric *= np.outer(space.widths, space.widths) / max(power, 1e-300)
-        lengths.append(np.sqrt(np.maximum(np.linalg.eigvalsh(metric), 0)))
+        if power > 0:
+            unit = source.amplitudes / np.sqrt(power)
+            metric = curvature(product, space, space.position(source.shape), unit)
+            values = np.linalg.eigvalsh(metric * np.outer(space.widths, space.widths))
+            lengths.append(np.sqrt(np.maximum(values, 0)))
     return np.array(lengths)
 
 
-def detection_threshold(
-    product: InnerProduct, space: Space, false_alarm: float
-) -> float:
+def detection_threshold(product: InnerProduct, space: Space, false_alarm: float) -> float:
     """Return the ln L that noise alone exceeds, anywhere in the prior, with this probability.
 
     At one point 2F is chi-squared with four degrees of freedom. Each principal length L of the
