@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hpcmbh.campaign.status import status as status
     from hpcmbh.errors import InputError as InputError
     from hpcmbh.results.export import export as export
+    from hpcmbh.results.report import report as report
     from hpcmbh.results.run import Run as Run
     from hpcmbh.results.run import load as load
     from hpcmbh.results.summary import summary as summary
@@ -32,6 +33,7 @@ _HOMES = {
     "load": "results.run",
     "summary": "results.summary",
     "export": "results.export",
+    "report": "results.report",
     "Run": "results.run",
     "InputError": "errors",
 }

@@ -87,6 +87,10 @@ def _export(**options: Any) -> None:
     print(f"Wrote {hpcmbh.export(**options)}", file=sys.stderr)
 
 
+def _report(**options: Any) -> None:
+    print(f"Wrote {hpcmbh.report(**options)}", file=sys.stderr)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hpcmbh",
@@ -132,6 +136,11 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--catalogue", action="store_true", help="write the best fits as a Data Challenge CSV"
     )
+
+    report = command(_report, "write one self-contained HTML page")
+    _add_run_folder(report)
+    report.add_argument("-o", "--output", metavar="FILE", help="(default: RUN/report.html)")
+    report.add_argument("--injection", type=int, metavar="N", help="of a campaign, from 0")
     return parser
 
 

@@ -1,8 +1,8 @@
 """The Galaxy's foreground: every binary through the detector's response, summed and cached.
 
 A binary is a narrow line. Faded to zero outside the data, it is periodic in twice their span and
-covers few Fourier bins, so a few dozen samples of its analytic signal give those bins. Binaries that
-are centred on one bin share their samples' times, and are added before the transform.
+covers few Fourier bins, so a few dozen samples of its analytic signal give those bins. Binaries
+that are centred on one bin share their samples' times, and are added before the transform.
 """
 
 import contextlib

@@ -1,5 +1,6 @@
 """What the report draws of the data and the fits, made small enough to store."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,7 +59,12 @@ def pictures(observation: Observation, sources: Sequence[Source]) -> dict[str, A
         signals[str(index)] = band_means(periodogram(grid, spectrum), edges)
     both = {"data": observation.data, "residual": residual}
     spectra = {name: band_means(periodogram(grid, own), edges) for name, own in both.items()}
+    frequencies = band_means(grid.frequencies, edges)
 
+    if not grid.ramp:  # with no window, each end of the data would show at the other
+        grid = dataclasses.replace(grid, least_length=2 * grid.size)
+        streams = observation.stream, observation.residual_stream(sources)
+        both = {n: grid.transform(own.strain) for n, own in zip(both, streams, strict=True)}
     highest = grid.frequencies[-1] / (1 + _HALF_WIDTH)
     lowest = max(grid.band[0] / (1 - _HALF_WIDTH), _FEWEST_CYCLES / (grid.size * grid.cadence))
     centres = np.geomspace(min(lowest, highest / 2), highest, _ROWS)
@@ -69,10 +75,6 @@ def pictures(observation: Observation, sources: Sequence[Source]) -> dict[str, A
         for name, own in both.items()
     }
     return {
-        "spectra": {
-            "frequencies": band_means(grid.frequencies, edges),
-            **spectra,
-            "sources": signals,
-        },
+        "spectra": {"frequencies": frequencies, **spectra, "sources": signals},
         "time_frequency": {"start": grid.start, "end": grid.end, "frequencies": centres, **planes},
     }

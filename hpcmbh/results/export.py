@@ -34,9 +34,7 @@ def export(
     run, output = load(run), Path(output)
     suffix = check_suffix(output, [".csv"] if catalogue else _WRITERS)
     if injection is not None:
-        if injection not in run.injections:
-            raise InputError(f"{run.path} has no finished data set {injection}; see its summary")
-        run = run.injections[injection]
+        run = run.injection(injection)
     if catalogue:
         run.require_search()
     else:

@@ -147,6 +147,12 @@ class Run:
         """The error that ended each of a campaign's failed data sets, by number."""
         return _numbered(self.store, "failures")
 
+    def injection(self, number: int) -> "Run":
+        """Return one of `injections`, or raise `InputError`."""
+        if number not in self.injections:
+            raise InputError(f"{self.path} has no finished data set {number}; see its summary")
+        return self.injections[number]
+
     def source(self, index: int) -> Source:
         """Return one of `sources`, or raise `InputError`."""
         if index not in range(len(self.sources)):

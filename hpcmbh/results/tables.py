@@ -30,7 +30,7 @@ def print_summary(run: Run) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _LOG_WIDTH
-    for part in _campaign(run) if run.is_campaign else _analysis(run):
+    for part in campaign_lines(run) if run.is_campaign else _analysis(run):
         console.print(part, soft_wrap=not isinstance(part, Table))
     console.print(
         Text(verdict(run), style="bold green" if run.complete else "bold red"), soft_wrap=True
@@ -51,7 +51,12 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
     if "search" not in run.store:
         return
     for source in run.sources:
-        yield from _source(source, run.truth_of(source))
+        yield from source_lines(source, run.truth_of(source))
+    yield from run_lines(run)
+
+
+def run_lines(run: Run) -> Iterator[RenderableType]:
+    """Say what a searched data set shows as a whole."""
     yield f"{run.path}: {_counted(len(run.sources), 'source')} found."
     for truth in run.missed:
         yield f"Not found: an injected {KIND_NAMES[truth.kind]} of SNR {truth.snr:.1f}."
@@ -85,7 +90,8 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
         yield _MAXIMISED
 
 
-def _source(source: Source, truth: Truth | None) -> Iterator[RenderableType]:
+def source_lines(source: Source, truth: Truth | None) -> Iterator[RenderableType]:
+    """Describe one detection."""
     facts = [f"{KIND_NAMES[source.kind]} ({source.waveform})", f"SNR {source.snr:.1f}"]
     if truth:
         facts[-1] += f" (injected {truth.snr:.1f})"
@@ -131,7 +137,8 @@ def _parameters(source: Source, truth: Truth | None) -> Table:
     return table
 
 
-def _campaign(run: Run) -> Iterator[RenderableType]:
+def campaign_lines(run: Run) -> Iterator[RenderableType]:
+    """Say what an injection campaign found, and whether it is calibrated."""
     counts = tally(run)
     yield f"{run.path}: {counts.analysed} of {counts.drawn} data sets done, {counts.failed} failed."
     yield (
