@@ -32,8 +32,9 @@ _OPTIONS = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
     "error_model": "numpy",
 }
+_CONFIG: Any = numba.config
 _PACKAGE = Path(__file__).parent
-CACHE = Path(numba.config.CACHE_DIR or user_cache_path("hpcmbh"))
+CACHE = Path(_CONFIG.CACHE_DIR or user_cache_path("hpcmbh"))
 
 
 @functools.cache
@@ -63,7 +64,7 @@ def _locked(folder: Path | None, function: Callable[..., Any]) -> Callable[..., 
 @contextmanager
 def _cache_of(function: Callable[..., Any]) -> Iterator[Path | None]:
     """Point Numba at this function's cache folder and yield it, or None if it can have none."""
-    source, previous = Path(inspect.getfile(function)), numba.config.CACHE_DIR
+    source, previous = Path(inspect.getfile(function)), _CONFIG.CACHE_DIR
     try:
         folder = CACHE / f"{source.stem}-{fingerprint(source)}"
         folder.mkdir(parents=True, exist_ok=True)
@@ -71,18 +72,18 @@ def _cache_of(function: Callable[..., Any]) -> Iterator[Path | None]:
     except OSError:  # a notebook cell, or a read-only home: compile in memory
         yield None
         return
-    numba.config.CACHE_DIR = str(folder)
+    _CONFIG.CACHE_DIR = str(folder)
     try:
         yield folder
     finally:
-        numba.config.CACHE_DIR = previous
+        _CONFIG.CACHE_DIR = previous
 
 
 def jit(function: Function) -> Function:
     """Compile on the first call and cache to disk. One process compiles while the others wait."""
     with _cache_of(function) as folder:
         # Without the GIL, a worker's heartbeat goes on during a long call.
-        options = {"cache": bool(folder), "nogil": True, "no_cfunc_wrapper": True}
+        options: dict[str, Any] = {"cache": bool(folder), "nogil": True, "no_cfunc_wrapper": True}
         dispatcher = numba.njit(**options, **_OPTIONS)(function)
     dispatcher.compile = _locked(folder, dispatcher.compile)
     return cast(Function, dispatcher)
@@ -90,13 +91,13 @@ def jit(function: Function) -> Function:
 
 def internal(function: Function) -> Function:
     """Compile a function that only other compiled code calls. It is cached with its callers."""
-    decorate = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    decorate = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
     return cast(Function, decorate(function))
 
 
 def inline(function: Function) -> Function:
     """Compile a helper into its callers, so that their loops can still be vectorised."""
-    decorate = numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)
+    decorate = numba.njit(**_OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True})
     return cast(Function, decorate(function))
 
 

@@ -199,7 +199,7 @@ def burn_in(observation: Observation, runner: Runner, everything: Sequence[Ladde
 
 def tempering(everything: Sequence[Ladders]) -> dict[str, Any]:
     """Return each ladder's temperatures and swap rates, block after block, and the acceptance."""
-    tallies = sum(ladders.tallies for ladders in everything)
+    tallies = np.sum([ladders.tallies for ladders in everything], axis=0)
     outcomes = [outcome for ladders in everything for outcome in ladders.outcomes]
     return {
         "temperatures": np.array([outcome["temperatures"] for outcome in outcomes]),

@@ -1,4 +1,4 @@
-"""Sample until the job's targets are met, and until the exact likelihood agrees with the fast one."""
+"""Sample until the job's targets are met, and the exact likelihood agrees with the fast one."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -156,7 +156,8 @@ class Sampling:
         """
         wanted = margin * self._sample.effective_samples
         each = max(int(_DRAWS_AN_EFFECTIVE_SAMPLE * wanted / self._sample.ladders), _FEWEST_DRAWS)
-        lengths, verdicts = dict.fromkeys(self._ladders, float(each)), {}
+        lengths = dict.fromkeys(self._ladders, float(each))
+        verdicts: dict[Ladders, dict[str, Any]] = {}
         while lengths:
             self._lengthen(lengths)
             results = assess_all(self._runner, list(lengths), [own.draws(each) for own in lengths])

@@ -42,7 +42,7 @@ def convergence(
 
     ``ladders`` says whose each row is. A constant column has converged.
     """
-    from arviz_stats.base import array_stats  # it takes most of a second to import
+    from arviz_stats.base.array import array_stats  # it takes most of a second to import
 
     length = np.bincount(ladders, minlength=count).min()
     if length < 8:

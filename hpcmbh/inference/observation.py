@@ -25,7 +25,7 @@ from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.constants import DAY
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.registry import find_waveform
-from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH
+from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH, Waveform
 
 Kept = TypeVar("Kept")
 
@@ -52,7 +52,7 @@ class Observation:
         self.job = job.model_copy(update={"data": None})
         self.estimates_noise = job.noise.curve == "estimate" and not noise_free
         self.samples_level = job.noise.level == "sampled" and not noise_free
-        self.waveforms = {
+        self.waveforms: dict[str, Waveform] = {
             kind: find_waveform(kind, job.sources.of(kind).waveform, job.detector)
             for kind in KINDS
             if job.sources.of(kind).count[1]

@@ -122,7 +122,8 @@ def tabulate(
                     "sky_modes": _sky_modes(space, sources[index], rows[own]),
                 }
 
-    tables, counts = {}, {kind: np.ones(1) for kind in KINDS}
+    tables = {}
+    counts: dict[str, np.ndarray] = {kind: np.ones(1) for kind in KINDS}
     for kind, own_parts in parts.items():
         owners = np.concatenate([np.zeros(0, int), *(part["owner"] for part in own_parts)])
         most = job.sources.of(kind).count[1]

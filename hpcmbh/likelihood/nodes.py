@@ -42,7 +42,7 @@ def _real_pairs(matrix: np.ndarray) -> np.ndarray:
 
 
 def _greedy(signals: np.ndarray, tolerance: float) -> tuple[list[int], np.ndarray]:
-    """Pick rows until every row is within ``tolerance`` of their span. Return an orthonormal one."""
+    """Pick rows until all are within ``tolerance`` of their span. Also return a basis of it."""
     left = np.einsum("ij,ij->i", signals.view(float), signals.view(float))
     chosen: list[int] = []
     basis = np.zeros((MAX_NODES, signals.shape[1]), complex)
@@ -97,7 +97,7 @@ class Interpolant:
         # The snapshots' own G is factorised first: its small eigenvalues are lost once mixed.
         values, vectors = np.linalg.eigh(self.snapshots.gram())
         root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
-        factor = np.linalg.qr(root @ self._mixing, mode="r")
+        factor = np.asarray(np.linalg.qr(root @ self._mixing, mode="r"))
         centre = self._reference.analytic(grid.settings, self.nodes, grid.channels).view(float)
         return Patch(
             self.nodes,

@@ -140,8 +140,8 @@ class Space:
     def sky_modes(self) -> np.ndarray:
         """The seven other skies that a short signal cannot tell apart, as (sign, shift) pairs.
 
-        They are quarter turns about LISA's axis, with or without a reflection in its plane. Counting
-        the source's own as 0, mode 4 s + j has j quarter turns and s reflections.
+        They are quarter turns about LISA's axis, with or without a reflection in its plane.
+        Counting the source's own as 0, mode 4 s + j has j quarter turns and s reflections.
         """
         modes = np.zeros((8, 2, self.dimension))
         modes[:, 0] = 1

@@ -120,7 +120,7 @@ class Tiles:
         return records
 
     def _find_reach(self) -> None:
-        """Find which tiles the prior uses. A signal that wants another falls back to a wider one."""
+        """Find which tiles the prior uses. A signal that wants another takes a wider one."""
         record, space = self.record[0], self.space
         record["first_tile"], record["last_tile"], record["last_sample"] = (
             -_FAR,

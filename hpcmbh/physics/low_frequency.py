@@ -21,7 +21,7 @@ _SIN_THETA, _COS_THETA, _SIN_PHI, _COS_PHI, AFTER_SKY = range(OWN, OWN + 5)
 
 # Scratch rows that a waveform shares with this response.
 LEAD = BASIS + 8 * CHUNK
-"""How much earlier the wave reaches LISA than the barycentre, in s (Eq. 2, with the sign mended)."""
+"""How much earlier the wave reaches LISA than the barycentre, in s (Eq. 2, its sign mended)."""
 MAGNITUDE = LEAD + CHUNK
 _SIN_ORBIT, _COS_ORBIT = MAGNITUDE + CHUNK, MAGNITUDE + 2 * CHUNK
 

@@ -5,6 +5,7 @@ level. Every step also integrates out and redraws the source's amplitudes.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -143,7 +144,7 @@ def _redraw(
     group: Struct,
     source: Pointer,
     beta: float,
-    keep: bool,
+    keep: Any,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
     """Draw the amplitudes after `_evaluate`. Return ln of their integral, and the new gain."""

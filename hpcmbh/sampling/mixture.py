@@ -63,7 +63,7 @@ class Mixture(NamedTuple):
         record["whiteners"][:dimension, :dimension, :size] = whiteners.transpose(1, 2, 0)
 
     def fitted(self, points: np.ndarray, prior: np.ndarray, periods: np.ndarray) -> "Mixture":
-        """Improve the mixture by expectation-maximisation. ``prior`` is its density at the points."""
+        """Improve the mixture by expectation-maximisation. ``prior`` is each point's density."""
         mixture, dimension = self, points.shape[1]
         freedom = 2 * _EXPONENT - dimension
         for _ in range(6):

@@ -1,4 +1,4 @@
-"""Map the posterior around a signal without the data: its twins on the sky, and each one's extent."""
+"""Map the posterior around a signal without the data: its twins on the sky, and their extents."""
 
 from collections.abc import Sequence
 

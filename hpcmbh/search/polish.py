@@ -75,10 +75,8 @@ def polish(
         model = Model([Member.anchored(product, space, patch)])
         chain = Annealer(model, space, rng, CLIMBING)
         chain.best = modes[best]
-        scale = source_at(space, chain.best).scale
-        chain.best[AMPLITUDES:POWER] *= (
-            np.clip(scale, 1.01 * space.scale[0], 0.99 * space.scale[1]) / scale
-        )
+        size, (low, high) = source_at(space, chain.best).scale, space.scale
+        chain.best[AMPLITUDES:POWER] *= np.clip(size, 1.01 * low, 0.99 * high) / size
         chain.freeze(30.0, _CONSTRAINED_HEAT)
         allowed = source_at(space, chain.best)
         loss = value - product.log_likelihood(data, grid.spectrum(allowed))

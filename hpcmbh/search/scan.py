@@ -181,7 +181,7 @@ def _peak(
                 seen += knots[_POWER, k] * window[int(time / span * len(window))]
         score = top / max(seen / total, 0.3)
         if score > best:
-            best, best_lag = score, place * step
+            best, best_lag = float(score), place * step
     return best * len(series) / 2, best_lag
 
 

@@ -1,0 +1,85 @@
+"""A target whose answers are known, with which to test the sampler alone.
+
+A position is (x, y, angle), with prior density 2x on [0, 1] x [-1, 1] x [0, 2 pi). Each source
+multiplies the likelihood by a floor plus some Gaussian peaks, and by one Gaussian in its amplitudes.
+"""
+
+import math
+
+import numpy as np
+
+from hpcmbh.compiled import address, doubles, location
+from hpcmbh.sampling import target as t
+from hpcmbh.sampling.ladder import Round, first_temperatures, run_here
+from hpcmbh.sampling.rung import around, first_lessons
+
+TAU = 2 * math.pi
+
+
+def _log_prior(context, group, u):
+    return math.log(u[0] / TAU) if 0 < u[0] < 1 and abs(u[1]) < 1 else -math.inf
+
+
+def _draw(context, group, u):
+    u[0], u[1], u[2] = math.sqrt(u[0]), 2 * u[1] - 1, TAU * u[2]
+    return 0
+
+
+def _focus(context, group, sources, count, skip):
+    return 0
+
+
+def _evaluate(context, group, u, quadratic):
+    table = doubles(context)
+    for i in range(20):
+        quadratic[i] = table[i]
+    total = table[20]
+    for peak in range(int(table[21])):
+        at = 22 + 5 * peak
+        turn = (u[2] - table[at + 2] + math.pi) % TAU - math.pi
+        distance = (u[0] - table[at]) ** 2 + (u[1] - table[at + 1]) ** 2 + turn**2
+        total += table[at + 4] * math.exp(-distance / (2 * table[at + 3] ** 2))
+    quadratic[20] = math.log(total)
+    return 0
+
+
+def analytic_target(count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, held=0):
+    """Each peak is (x, y, angle, width, evidence); a source's evidence is their sum plus the floor."""
+    heights = [(*peak[:4], peak[4] * TAU / peak[0] / (TAU * peak[3] ** 2) ** 1.5) for peak in peaks]
+    amplitudes = np.zeros(20) if quadratic is None else quadratic
+    table = np.concatenate([amplitudes, [floor, len(peaks)], np.ravel(heights)])
+    width = min((peak[3] for peak in peaks), default=0.3)
+    group = t.Group(
+        count=count,
+        widths=np.array([1, 2, TAU]),
+        periods=np.array([0, 0, TAU]),
+        amplitudes=t.Amplitudes(form),
+        scale=(0.5, 8.0),
+        curvature=lambda source: np.eye(3) / width**2,
+        symmetries=np.array([[[1, -1, 1], [0, 0, math.pi]], [[-1, 1, 1], [1, 0, 0]]]),
+        held=held,
+    )
+    kernels = (_log_prior, t.LOG_PRIOR), (_draw, t.DRAW), (_focus, t.FOCUS), (_evaluate, t.EVALUATE)
+    functions = t.Functions(*(address(*kernel) for kernel in kernels), location(table))
+    return t.Target(functions, (group,), owner=table)
+
+
+def rows_at(positions):
+    rows = np.zeros((len(positions), t.SOURCE_SIZE))
+    rows[:, t.POSITION : t.POSITION + 3], rows[:, t.AMPLITUDES : t.POWER] = positions, 0.4
+    return rows
+
+
+def tempered(target, start, seed, rungs=8, sweeps=3000):
+    """Burn in one ladder from a position, and return its frozen round and the cold rung's lessons."""
+    temperatures, group = first_temperatures(rungs), target.groups[0]
+    states = np.array([target.state(rows_at([start] * group.count[0] or np.zeros((0, 3))))] * rungs)
+    guessed = [around(group, rows_at([start]), 1.0)]
+    lessons = [first_lessons(target, guessed, 1 / temperature) for temperature in temperatures]
+    for number, length in enumerate((400, 400, 800, 800, sweeps)):
+        outcome = run_here(
+            target, Round(seed, str(number), temperatures, states, lessons, length, 1, number < 4)
+        )
+        temperatures, states = outcome["temperatures"], outcome["states"]
+        lessons = list(outcome.get("lessons", dict(enumerate(lessons))).values())
+    return outcome, lessons[0]

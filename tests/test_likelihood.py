@@ -1,0 +1,159 @@
+"""Each fast likelihood against the exact one, for every waveform."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from hpcmbh.data.decimate import PASSBAND, decimated
+from hpcmbh.data.stream import Stream
+from hpcmbh.inference.blocks import Block, block_model, build_nodes
+from hpcmbh.inference.observation import Observation, Stretch
+from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.job.resolve import resolve
+from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import COALESCENCE_TIME
+from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE
+
+TDI = {
+    "detector": "lisa",
+    "noise": "sangria",
+    "data": {"start": 4e6, "duration": "12 d", "cadence": 10},
+}
+LINES = {"count": 1, "prior": {"frequency": [1e-3, 3e-3]}}
+JOBS = {
+    "pn2": ("case-a", "mbhb"),
+    "newtonian": ("mbhb-dwd", "mbhb"),
+    "monochromatic": ("mbhb-dwd", "dwd"),
+    "coloured monochromatic": (
+        {"data": {"duration": "0.3 yr"}, "sources": {"mbhb": {"count": 0}, "dwd": LINES}},
+        "dwd",
+    ),
+    "phenomd": (TDI | {"sources": {"mbhb": {"prior": {"total_mass": [2e5, 3e7]}}}}, "mbhb"),
+    "drifting": (TDI | {"sources": {"mbhb": {"count": 0}, "dwd": LINES}}, "dwd"),
+}
+
+
+@functools.cache
+def noise_only(name):
+    given, kind = JOBS[name]
+    job = resolve(given, overrides=["data.injections=[]", "noise.level=fixed"])[0]
+    observation = Observation(job, simulate_job(job)[0])
+    return observation, observation.spaces[kind]
+
+
+def drawn(observation, space, rng, snr):
+    """A prior draw that merges well inside the data, or after them."""
+    while True:
+        source = space.draw_source(rng)
+        if space.waveform.kind == "dwd" or source.shape[COALESCENCE_TIME] > space.grid.start + 3e4:
+            source.amplitudes[:] *= snr / observation.product([]).snr(
+                observation.grid.spectrum(source)
+            )
+            return source
+
+
+def row_of(space, source, group=0):
+    row = np.zeros(SOURCE_SIZE)
+    row[GROUP], row[AMPLITUDES:POWER] = group, source.amplitudes
+    row[POSITION : POSITION + space.dimension] = space.position(source.shape)
+    return row
+
+
+def terms(model, row, others=None):
+    """Return (d|h), (h|h) and the offset, as the fast likelihood has them."""
+    quadratic = quadratics(model, int(row[GROUP]), row[None, POSITION:AMPLITUDES], others)[0]
+    a = row[AMPLITUDES:POWER]
+    return a @ quadratic[:4], a @ quadratic[4:20].reshape(4, 4) @ a, quadratic[20]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_tiles_follow_the_exact_inner_products_across_the_prior(name):
+    observation, space = noise_only(name)
+    product, rng = observation.product([]), np.random.default_rng(1)
+    tiles = observation.tiles(Stretch(space.waveform.kind, (0, 0)), [])
+    model, errors = Model([Member.free(tiles, 0.0, count=(0, 2))]), []
+    for _ in range(30):
+        source = drawn(observation, space, rng, 1.0)
+        row = row_of(space, source)
+        linear, square, _ = terms(model, row)
+        beside = terms(model, row, row[None])[0]
+        exact = product(observation.data, observation.grid.spectrum(source))
+        errors.append([linear - exact, square - 1, linear - beside - 1])
+    assert np.all(np.quantile(np.abs(errors), 0.8, axis=0) < 0.025)
+    assert np.abs(errors)[:, 0].max() < 0.1
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
+    quiet, space = noise_only(name)
+    rng = np.random.default_rng(2)
+    first = drawn(quiet, space, rng, 150.0)
+    while not space.allows_scale(first):
+        first = drawn(quiet, space, rng, 150.0)
+    nudge = np.array([0, 0, 0, 0, 3000.0, 2e-7, 0, 0.3, 0]) * (first.shape != 0)
+    sources = [first, Source(first.waveform, first.shape + nudge, first.amplitudes[::-1].copy())]
+    strain = quiet.stream.strain + quiet.grid.series(sources)
+    observation = Observation(quiet.job, dataclasses.replace(quiet.stream, strain=strain))
+    block = Block(sources, [0, 1])
+    nodes = build_nodes(observation, block)
+    model, product = block_model(observation, block, nodes), observation.product([])
+    references = sum(map(observation.spectrum, sources))
+    for rows in zip(*(own["starts"][:10] for own in nodes["patches"].values()), strict=True):
+        rows = np.array(rows)
+        rows[:, GROUP] = 0, 1
+        parts = [terms(model, row, rows[:i]) for i, row in enumerate(rows)]
+        fast = sum(linear - square / 2 + offset for linear, square, offset in parts)
+        change = sum(observation.grid.spectrum(source_at(space, row)) for row in rows) - references
+        # These draws are four times hotter than the posterior.
+        assert fast == pytest.approx(
+            product.log_likelihood(observation.data - references, change), abs=0.1
+        )
+
+
+def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():
+    observation, space = noise_only("phenomd")
+    grid, product, rng = observation.grid, observation.product([]), np.random.default_rng(3)
+    for time in grid.start + np.array([1e4, 1e5, 5e5, grid.end - grid.start - 8e3]):
+        source = space.draw_source(rng)
+        source.shape[COALESCENCE_TIME] = time
+        spectrum = grid.spectrum(source)
+        assert product.snr(spectrum - grid.transform(grid.series([source]))) < 2e-4 * product.snr(
+            spectrum
+        )
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_positions_round_trip_and_their_density_is_that_of_the_draws(name):
+    space, rng = noise_only(name)[1], np.random.default_rng(4)
+    positions = space.draw(rng, 4000)
+    shapes, log_priors = space.inspect(positions)
+    again = np.array([space.position(shape) for shape in shapes[:100]])
+    assert abs((again - positions[:100]) / space.widths).max() < 1e-8
+    # The mean of 1 / density over draws in a box is the box's volume, if the prior covers it.
+    low, high = np.quantile(positions, [0.2, 0.8], axis=0)
+    inverse = np.all((positions > low) & (positions < high), axis=1) * np.exp(-log_priors)
+    covered = np.isfinite(space.inspect(rng.uniform(low, high, (4000, space.dimension)))[1]).mean()
+    assert abs(inverse.mean() - covered * np.prod(high - low)) < 5 * stats.sem(inverse)
+
+
+def test_simulated_noise_has_unit_variance_against_a_template_despite_its_edges():
+    observation, space = noise_only("pn2")
+    product = observation.product([])
+    template = observation.grid.spectrum(drawn(observation, space, np.random.default_rng(5), 1.0))
+    job, count = resolve("case-a", overrides=["data.injections=[]"])[0], 150
+    streams = (simulate_job(job, index)[0] for index in range(count))
+    values = [product(observation.grid.transform(stream.strain), template) for stream in streams]
+    assert abs(np.std(values) - 1) < 4.5 / np.sqrt(2 * count) + 0.05  # the ramps lower it a little
+
+
+@pytest.mark.parametrize("factor", [2, 3, 7])
+def test_decimation_keeps_its_passband_and_stops_aliases(factor):
+    times = np.arange(6001.0)
+    kept, aliased = (np.sin(2 * np.pi * f / factor * times) for f in (0.99 * PASSBAND, 0.61))
+    result = decimated(Stream(0.0, 1.0, ("I",), (kept + aliased)[None]), factor)
+    assert result.cadence == factor
+    assert abs(result.strain[0] - kept[::factor])[25:-25].max() < 3e-6

@@ -1,0 +1,78 @@
+"""The blind search, from simulated data to maximum-likelihood estimates."""
+
+import pickle
+
+import numpy as np
+import pytest
+from analysed import Analysed
+
+from hpcmbh.errors import InputError
+from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.job.resolve import resolve
+
+
+@pytest.mark.parametrize("schedule", ["adaptive", "paper"])
+@pytest.mark.parametrize("annealing", ["frequency", "simulated"])
+@pytest.mark.parametrize("case", ["case-a", "case-b"])
+def test_each_method_recovers_each_case_from_random_starts(case, annealing, schedule):
+    options = f"search.annealing={annealing}", f"search.schedule={schedule}", "search.chains=4"
+    run = Analysed(case, *options, "sources.mbhb.count=[0, 1]", until="search")
+    (source,) = run.sources
+    assert run.excess() > -0.5
+    assert 1 <= source["chains_agreeing"] <= source["chains"]
+    assert abs(source["twin"]["ecliptic_latitude"] + source["mle"]["ecliptic_latitude"]) < 0.15
+    # Case A's antipode is as good as its own sky, and case B's is not.
+    assert (abs(source["twin"]["log_likelihood_loss"]) < 4) == (case == "case-a")
+
+
+def test_two_binaries_leave_only_noise():
+    run = Analysed("two-binaries", until="search")
+    search = run.results["search"]
+    assert len(run.sources) == 2 and run.excess() > -0.5
+    assert (
+        abs(search["residual_chi_squared"] - search["residual_expected"])
+        < 5 * search["residual_sigma"]
+    )
+
+
+@pytest.mark.parametrize(("case", "index"), [*(("case-a", i) for i in range(4)), ("case-b", 0)])
+def test_a_random_injection_gives_one_source(case, index):
+    drawn = ["data.draw=10", "data.snr=[20, 1000]", "sources.mbhb.count=1"]
+    run = Analysed(case, "data.injections=[]", made=drawn, index=index, until="search")
+    assert len(run.sources) == 1 and run.excess() > -0.5
+
+
+def test_noise_gives_no_source():
+    options = "data.injections=[]", "search.false_alarm=1e-4"
+    assert not any(Analysed("case-a", *options, index=i, until="search").sources for i in range(3))
+
+
+def test_noise_free_data_give_back_the_injection():
+    run = Analysed("case-a", "data.noise=none", until="search")
+    (source,) = run.sources
+    assert run.excess() > -0.05 and source["snr"] == pytest.approx(run.truths[0]["snr"], rel=2e-3)
+
+
+def test_a_job_of_defaults_finds_case_a():
+    given = resolve("case-a")[0].model_dump(mode="json")
+    run = Analysed({"data": given["data"]}, "search.chains=4", until="search")
+    assert len(run.sources) == 1 and run.excess() > -0.5
+
+
+def test_workers_are_given_nothing_of_the_injections():
+    job = resolve("case-a")[0]
+    shared = pickle.dumps(Observation(job, simulate_job(job)[0]))
+    for value in job.data.injections[0].parameters.values():
+        assert np.float64(value).tobytes()[::-1] not in shared
+
+
+def test_noise_stronger_than_its_curve_is_refused():
+    with pytest.raises(InputError, match="contradict the noise curve 'white'"):
+        Analysed(
+            "mbhb-dwd",
+            "noise.level=fixed",
+            "search.chains=2",
+            made=["noise.sigma=2"],
+            until="search",
+        )
