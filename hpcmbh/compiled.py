@@ -38,12 +38,12 @@ CACHE = Path(_CONFIG.CACHE_DIR or user_cache_path("hpcmbh"))
 
 
 @functools.cache
-def fingerprint(source: Path) -> str:
+def _fingerprint(source: Path) -> str:
     """Hash a file with all that it imports from hpcmbh: Numba alone misses edits to a callee."""
     text = source.read_bytes()
     modules = re.findall(rb"^from hpcmbh\.([\w.]+) import", text, flags=re.MULTILINE)
     paths = [_PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules]
-    imported = "".join(fingerprint(path) for path in paths if path.is_file())
+    imported = "".join(_fingerprint(path) for path in paths if path.is_file())
     return hashlib.sha256(text + imported.encode()).hexdigest()[:16]
 
 
@@ -66,7 +66,7 @@ def _cache_of(function: Callable[..., Any]) -> Iterator[Path | None]:
     """Point Numba at this function's cache folder and yield it, or None if it can have none."""
     source, previous = Path(inspect.getfile(function)), _CONFIG.CACHE_DIR
     try:
-        folder = CACHE / f"{source.stem}-{fingerprint(source)}"
+        folder = CACHE / f"{source.stem}-{_fingerprint(source)}"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "compiling.lock").touch()
     except OSError:  # a notebook cell, or a read-only home: compile in memory

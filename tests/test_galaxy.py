@@ -12,7 +12,6 @@ from hpcmbh.inference.simulation import sky_of
 from hpcmbh.physics import galaxy as population
 from hpcmbh.physics.constants import YEAR
 from hpcmbh.physics.noise import noise_psd
-from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import FREQUENCY, LATITUDE, LONGITUDE
 from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 
@@ -83,7 +82,7 @@ def test_workers_and_the_cache_give_the_same_data(small_galaxy, monkeypatch):
     with open_pool(2) as pool:
         prepare_galaxy(quiet, Runner(pool))
     galaxy._latest.clear()
-    monkeypatch.setattr(Source, "analytic", None)  # nothing may be computed again
+    monkeypatch.setattr(galaxy, "joined", None)  # nothing may be computed again
     assert alone.any() and np.array_equal(hpcmbh.simulate(quiet).strain, alone)
 
 
@@ -94,4 +93,5 @@ def test_the_binaries_replace_the_gaussian_confusion_noise(small_galaxy):
 
 
 def test_the_analysis_expects_the_galaxy():
+    assert job().noise.level == "estimated" and job(galaxy=False).noise.level == "fixed"
     assert job("lisa").noise.confusion and not job("lisa", galaxy=False).noise.confusion

@@ -6,15 +6,16 @@ that are centred on one bin share their samples' times, and are added before the
 """
 
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import fft, special
 
-from hpcmbh.compiled import CACHE, fingerprint
+from hpcmbh.compiled import CACHE
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.likelihood.grid import Grid
@@ -35,7 +36,7 @@ _CHUNK_SAMPLES = 50_000
 _latest: dict[str, np.ndarray] = {}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Sky:
     """All that decides the foreground, which does not depend on a job's seed or cadence."""
 
@@ -57,10 +58,12 @@ class Sky:
         quantiles = index / SLICES, (index + 1) / SLICES
         return galaxy.draw_binaries(waveform, count, quantiles, generator(0, f"galaxy/{index}"))
 
-    @property
+    @functools.cached_property
     def file(self) -> Path:
-        """Where the spectrum is cached. Any change to the code that makes it changes the name."""
-        return CACHE / "galaxy" / f"{digest(self, fingerprint(Path(__file__)))}.npy"
+        """Where the spectrum is cached. The name holds a small sample, to follow the code."""
+        few = dataclasses.replace(self, binaries=20 * SLICES)
+        sample = [lines(few, few.slice(index)) for index in (0, SLICES - 1)]
+        return CACHE / "galaxy" / f"{digest(self, sample)}.npy"
 
 
 def _sample_counts(sky: Sky, frequencies: np.ndarray, drifts: np.ndarray) -> np.ndarray:

@@ -50,7 +50,8 @@ class Observation:
     def __init__(self, job: Job, stream: Stream) -> None:
         noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
         self.job = job.model_copy(update={"data": None})
-        self.estimates_noise = job.noise.curve == "estimate" and not noise_free
+        unknown = job.noise.curve == "estimate" or job.noise.level == "estimated"
+        self.estimates_noise = unknown and not noise_free
         self.samples_level = job.noise.level == "sampled" and not noise_free
         self.waveforms: dict[str, Waveform] = {
             kind: find_waveform(kind, job.sources.of(kind).waveform, job.detector)

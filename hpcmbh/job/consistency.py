@@ -23,7 +23,7 @@ def check_consistency(job: Job, stream: Stream | None) -> None:
         raise Mistake(("tdi_generation",), f"{problem}; remove this key")
     if isinstance(job.data, Simulation):
         _check_simulation(job, job.data)
-    if not any(job.sources.of(kind).count[1] for kind in KINDS) and job.noise.level == "fixed":
+    if not any(job.sources.of(kind).count[1] for kind in KINDS) and job.noise.level != "sampled":
         raise Mistake(("sources",), "there is nothing to fit; let one count go above 0")
     if job.sources.mbhb.count[1]:
         prior = job.sources.mbhb.prior["coalescence_time"]

@@ -105,6 +105,9 @@ def _fill_noise(job: Job, stream: Stream | None) -> None:
     noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
     if not noise.states("level") and noise.curve == "white" and not noise_free:
         noise.level = "sampled"
+    elif not noise.states("level") and galaxy and not noise_free:
+        # Its bright lines and its seasons, which no curve has, would pass for sources.
+        noise.level = "estimated"
     unknown_sigma = (
         noise.curve == "white" and noise.level == "sampled" and not noise.states("sigma")
     )

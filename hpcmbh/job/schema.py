@@ -29,7 +29,7 @@ class Noise(Section):
     file: Path | None = None
     confusion: bool | None = None
     sigma: Number = Field(default=1.0, ge=1e-100, le=1e100)
-    level: Literal["fixed", "sampled"] = "fixed"  # suits the data
+    level: Literal["fixed", "sampled", "estimated"] = "fixed"  # suits the data
 
     @classmethod
     def spelled_out(cls, given: Any) -> Any:

@@ -10,7 +10,7 @@ from hpcmbh.results.sources import Source, Values
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = {
+LDC_COLUMNS = {
     "ecliptic_latitude": "EclipticLatitude",
     "ecliptic_longitude": "EclipticLongitude",
     "mass_1": "Mass1",
@@ -41,7 +41,7 @@ def ldc_catalogue(run: Run) -> "pd.DataFrame":
 
 
 def _row(source: Source, detector: str) -> dict[str, float | str]:
-    names = _COLUMNS | {"phase": _PHASES[source.kind]}
+    names = LDC_COLUMNS | {"phase": _PHASES[source.kind]}
     row = {column: source.mle[name] for name, column in names.items() if name in source.mle}
     for body in "12":
         if (spin := source.mle.get(f"chi_{body}")) is not None:

@@ -35,7 +35,8 @@ def panels(count: int, columns: int, height: float = 2.4) -> tuple[Figure, list[
     rows = -(-count // columns)
     total, width = rows * height + _ABOVE, WIDTH / columns
     figure, axes = Figure((WIDTH, total)), []
-    for row, column in map(lambda index: divmod(index, columns), range(count)):
+    for index in range(count):
+        row, column = divmod(index, columns)
         left, bottom = column * width + _LEFT, (rows - 1 - row) * height + _BELOW
         box = np.array([left, bottom, width - _LEFT - _RIGHT, height - _BELOW - 0.05])
         axes.append(figure.add_axes(tuple(box / [WIDTH, total, WIDTH, total])))
