@@ -136,3 +136,11 @@ def test_the_wrong_launcher_is_refused():
     outcome = finish([*OPEN_MPI, "2", *TOY, "run", "job.yaml", "-o", FOLDER])
     assert outcome.returncode == 2 and not FOLDER.exists()
     assert "does not suit" in outcome.stderr
+
+
+def test_a_stalled_master_ends_the_job():
+    with started(
+        *command("mpich-2"), TOY_FAULT="freeze:set-0/round-0", HPCMBH_STALL_SECONDS="1"
+    ) as process:
+        _, errors = process.communicate(timeout=90)
+    assert process.returncode != 0 and "stalled" in errors

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import mpi4py
 from mpi4py.run import set_abort_status
@@ -27,84 +27,91 @@ from mpi4py import MPI  # noqa: E402
 Found = TypeVar("Found")
 
 _TASK, _BROADCAST, _FINISH, _REPLY, _CONTROL = range(5)
-_CANCEL, _ALIVE = b"cancel", b"alive"
+_CANCEL, _ALIVE, _SUCCESS = b"cancel", b"alive", b"success"
 _SPIN = 200e-6
-_LONGEST_NAP = 5e-3
-_TRANSFER_NAP = 50e-6
-"""Seconds. A long message moves only while both ends call MPI."""
+_IDLE_NAP, _TRANSFER_NAP = 10e-3, 2e-3
+"""The longest naps, in seconds. A long message moves only while both ends call MPI."""
 
 _calling = threading.Lock()
 """Held for every call: the watchdog thread uses MPI too."""
 _ranks_left = threading.Event()
 
 
-def _poll(
-    look: Callable[[], Found], timeout: float = float("inf"), longest_nap: float = _LONGEST_NAP
-) -> Found:
-    """Look until something is found. Naps grow with the wait, which they lengthen by about 3%."""
-    began = time.monotonic()
-    while True:
-        with _calling:
-            found = look()
-        waited = time.monotonic() - began
-        if found or waited > timeout:
-            return found
-        if waited < _SPIN:
-            os.sched_yield()
-        else:
-            time.sleep(min(waited / 32, longest_nap))
+class _Letter(NamedTuple):
+    source: int
+    tag: int
+    payload: bytearray
 
 
 class _Post:
     """Messages of bytes between ranks, on a communicator of this run's own."""
 
     def __init__(self) -> None:
-        self.comm, request = MPI.COMM_WORLD.Idup()
-        _poll(request.Test)
         self._sending: list[tuple[MPI.Request, Any]] = []
+        self._receiving: list[tuple[MPI.Request, _Letter]] = []
+        self._active_at = time.monotonic()
+        self.comm, request = MPI.COMM_WORLD.Idup()
+        self._poll(request.Test)
+
+    def _poll(self, look: Callable[[], Found], timeout: float = float("inf")) -> Found:
+        """Look until something is found. Naps grow with the wait, and lengthen it by about 3%."""
+        deadline = time.monotonic() + timeout
+        while True:
+            with _calling:
+                found = look()
+            now = time.monotonic()
+            if found or now >= deadline:
+                return found
+            if (quiet := now - self._active_at) < _SPIN:
+                os.sched_yield()
+            else:
+                moving = self._sending or self._receiving
+                time.sleep(min(quiet / 32, _TRANSFER_NAP if moving else _IDLE_NAP))
+
+    def _track(self, request: MPI.Request, buffer: Any) -> None:
+        self._active_at = time.monotonic()
+        if not request.Test():
+            self._sending.append((request, buffer))
 
     def send(self, rank: int, tag: int, payload: bytes) -> None:
-        """Start sending; `probe` or `flush` completes it."""
+        """Start sending; `collect` or `flush` completes it."""
         with _calling:
-            request = self.comm.Isend(payload, rank, tag)
-            if not request.Test():
-                self._sending.append((request, payload))
+            self._track(self.comm.Isend(payload, rank, tag), payload)
 
     def broadcast(self, buffer: bytes | bytearray) -> None:
         """Start this rank's part in a broadcast from rank 0."""
         with _calling:
-            self._sending.append((self.comm.Ibcast(buffer), buffer))
+            self._track(self.comm.Ibcast(buffer), buffer)
 
-    def _advance(self) -> bool:
+    def _all_sent(self) -> bool:
         self._sending = [entry for entry in self._sending if not entry[0].Test()]
         return not self._sending
 
     def flush(self, timeout: float = float("inf")) -> None:
         """Wait for all that was started."""
-        _poll(self._advance, timeout, _TRANSFER_NAP)
+        self._poll(self._all_sent, timeout)
 
-    def probe(self, source: int, tag: int, timeout: float) -> tuple[MPI.Message, MPI.Status] | None:
-        """Claim the next message, if one comes in time."""
+    def _arrivals(self) -> list[_Letter]:
+        self._all_sent()
         status = MPI.Status()
+        # A probe that finds nothing may have moved a message into MPI's queue, so ask twice.
+        while message := self.comm.Improbe(status=status) or self.comm.Improbe(status=status):
+            letter = _Letter(status.source, status.tag, bytearray(status.Get_count()))
+            self._receiving.append((message.Irecv(letter.payload), letter))
+            self._active_at = time.monotonic()
+        whole, unfinished, behind = [], [], set()
+        for request, letter in self._receiving:
+            if letter.source not in behind and request.Test():
+                whole.append(letter)
+            else:
+                behind.add(letter.source)
+                unfinished.append((request, letter))
+        self._receiving = unfinished
+        return whole
 
-        def look() -> MPI.Message | None:
-            self._advance()
-            return self.comm.Improbe(source, tag, status)
-
-        message = _poll(look, timeout, _TRANSFER_NAP if self._sending else _LONGEST_NAP)
-        return None if message is None else (message, status)
-
-    def read(
-        self, message: MPI.Message, status: MPI.Status, timeout: float = float("inf")
-    ) -> bytes | None:
-        """Return a claimed message, or None if its sender stalls."""
-        buffer = bytearray(status.Get_count())
-        with _calling:
-            request = message.Irecv(buffer)
-        if _poll(request.Test, timeout, _TRANSFER_NAP):
-            return bytes(buffer)
-        self._sending.append((request, buffer))  # MPI may yet write to it
-        return None
+    def collect(self, timeout: float = float("inf")) -> list[_Letter]:
+        """Return the messages that have come whole, in each sender's order."""
+        return self._poll(self._arrivals, timeout)
 
 
 class _RankLink:
@@ -112,37 +119,30 @@ class _RankLink:
 
     def __init__(self, post: _Post, control: _Post) -> None:
         self._post, self._control = post, control
-        self._tag, self._payload = _TASK, b""
+        self._letters: list[_Letter] = []
         self._silence = 0.0
         self._patience = BLOCKED_FACTOR * stall_limit() if post.comm.rank == 1 else float("inf")
-        self.succeeded = False
 
     def wait(self) -> bool:
-        claimed = self._post.probe(0, MPI.ANY_TAG, float("inf"))
-        assert claimed is not None
-        self._tag, self._payload = claimed[1].tag, self._post.read(*claimed) or b""
-        self.succeeded = self._tag == _FINISH and bool(self._payload)
-        return self._tag != _FINISH
+        self._letters = self._letters or self._post.collect()
+        return self._letters[0].tag != _FINISH
 
     def receive(self) -> bytes:
-        if self._tag == _TASK:
-            return self._payload
-        buffer = bytearray(int(self._payload))
-        self._post.broadcast(buffer)
-        self._post.flush()
-        return bytes(buffer)
+        _, tag, payload = self._letters.pop(0)
+        if tag == _BROADCAST:
+            self._post.broadcast(payload := bytearray(int(payload)))
+            self._post.flush()
+        return bytes(payload)
 
     def send(self, message: bytes) -> None:
         self._post.send(0, _REPLY, message)
         self._post.flush()
 
     def tend(self) -> None:
-        self._silence += TICK
-        # One look only moves a message into MPI's queue, so look for a moment.
-        while claimed := self._control.probe(0, _CONTROL, _SPIN / 4):
-            self._silence = 0.0
-            if self._control.read(*claimed) == _CANCEL:
-                os.kill(os.getpid(), signal.SIGUSR1)
+        letters = self._control.collect(0)
+        if any(letter.payload == _CANCEL for letter in letters):
+            os.kill(os.getpid(), signal.SIGUSR1)
+        self._silence = 0.0 if letters else self._silence + TICK
         if self._silence > self._patience:
             print(f"rank 0 stalled (no sign of life for {self._patience:.0f} s)", file=sys.stderr)
             with _calling:
@@ -193,17 +193,9 @@ class RankPool(Pool):
         for worker in range(self.size):
             self._post.send(worker + 1, _BROADCAST, str(len(task)).encode())
         self._post.broadcast(task)
-        self._post.flush(TICK)
 
     def _receive(self, timeout: float) -> list[tuple[int, bytes]]:
-        messages: list[tuple[int, bytes]] = []
-        while claimed := self._post.probe(MPI.ANY_SOURCE, _REPLY, -1 if messages else timeout):
-            worker = claimed[1].source - 1
-            payload = self._post.read(*claimed, self._limit)
-            if payload is None:
-                raise self.stalled(worker)
-            messages.append((worker, payload))
-        return messages
+        return [(rank - 1, bytes(payload)) for rank, _, payload in self._post.collect(timeout)]
 
     def _interrupt(self, worker: int) -> None:
         self._control.send(worker + 1, _CONTROL, _CANCEL)
@@ -222,8 +214,8 @@ class RankPool(Pool):
         """Work until the master is done. If its run failed, leave the telling to it, and exit."""
         link = _RankLink(self._post, self._control)
         serve(link, self._parent)
-        link.tend()
-        if not link.succeeded:
+        self._control.collect(0)  # MPI must not end with a message unread
+        if link.receive() != _SUCCESS:
             raise SystemExit(0)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -239,5 +231,5 @@ class RankPool(Pool):
             set_abort_status({Interrupted: 75, InputError: 2}.get(kind or RunError, 1))
             return
         for worker in range(self.size):
-            self._post.send(worker + 1, _FINISH, b"" if kind else b"done")
+            self._post.send(worker + 1, _FINISH, b"" if kind else _SUCCESS)
         self._post.flush(self._limit)

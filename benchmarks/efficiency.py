@@ -1,0 +1,104 @@
+"""Parallel efficiency on real work: search chains, and one ladder that is split between workers.
+
+    python benchmarks/efficiency.py                  # two local workers
+    mpiexec -n 3 python benchmarks/efficiency.py     # a master and two ranks
+
+Efficiency is the wall time in one process, over the wall time on W workers times W. It needs an idle
+machine. The tasks are those of a real run of the job, and their results are stored as in one.
+"""
+
+import argparse
+import itertools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from hpcmbh.campaign import launcher, signals
+from hpcmbh.campaign.analysis import analyse
+from hpcmbh.campaign.analysis_ladders import ladder_round, resident_rung
+from hpcmbh.campaign.run import open_pool
+from hpcmbh.campaign.runner import Runner
+from hpcmbh.inference.detection import search_chain
+from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.job.resolve import resolve
+from hpcmbh.sampling.ladder import SWEEPS_A_SWAP, run_round
+from hpcmbh.store.tasks import TaskStore
+
+NUMBERS = itertools.count()
+
+
+class Recorder(Runner):
+    """Notes the context and the tasks of a run."""
+
+    def share(self, context):
+        self.context, self.tasks = context, {search_chain: [], ladder_round: []}
+        super().share(context)
+
+    def map(self, function, tasks, *, label):
+        self.tasks.get(function, []).extend(tasks.values())
+        return super().map(function, tasks, label=label)
+
+
+def chains(runner, tasks):
+    runner.map(search_chain, {str(next(NUMBERS)): task for task in tasks}, label="")
+
+
+def ladder(runner, task):
+    block, nodes, orders = task
+    if runner.workers == 1:
+        runner.map(ladder_round, {str(next(NUMBERS)): task}, label="")
+        return
+    rungs = [(block, nodes, orders, index) for index in range(len(orders.temperatures))]
+    with runner.residents(resident_rung, rungs) as residents:
+        runner.remember(str(next(NUMBERS)), lambda: run_round([orders], residents.call)[0])
+
+
+def compare(name, work, tasks, runners, repeats):
+    def timed(runner):
+        began = time.perf_counter()
+        work(runner, tasks)
+        return time.perf_counter() - began
+
+    times = [[timed(runner) for runner in runners] for _ in range(repeats + 1)][1:]  # once warm
+    alone, shared = (statistics.median(column) for column in zip(*times, strict=True))
+    workers = runners[1].workers
+    print(
+        f"{name}: {alone:.2f} s in one process, {shared:.2f} s on {workers} workers; "
+        f"efficiency {alone / shared / workers:.0%}"
+    )
+    return alone
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("job", nargs="?", default="case-a")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--swaps", type=int, default=160, help="in the ladder's round")
+    options = parser.parse_args()
+    with signals.handled(), launcher.one_thread(), open_pool(options.workers) as pool:
+        if pool.is_worker():
+            return pool.wait()
+        job, stream = resolve(options.job, overrides=["sample.effective_samples=100"])
+        recorder = Recorder()
+        analyse(job, stream or simulate_job(job)[0], recorder)
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            store = TaskStore(Path(folder), owner=True)
+            runners = [Runner(memory=store), Runner(pool, store)]
+            for runner in runners:
+                runner.share(recorder.context)
+            first_pass = recorder.tasks[search_chain][: job.search.chains]
+            compare(f"{len(first_pass)} chains", chains, first_pass, runners, options.repeats)
+            loud = [task for task in recorder.tasks[ladder_round] if task[0].members]
+            block, nodes, orders = loud[-1]
+            task = block, nodes, orders._replace(sweeps=options.swaps * SWEEPS_A_SWAP)
+            name = f"one ladder of {job.sample.rungs} rungs"
+            alone = compare(name, ladder, task, runners, options.repeats)
+            print(
+                f"a rung works {1e3 * alone / options.swaps / job.sample.rungs:.2f} ms between swaps"
+            )
+
+
+if __name__ == "__main__":
+    main()
