@@ -3,16 +3,17 @@
     python benchmarks/efficiency.py                  # two local workers
     mpiexec -n 3 python benchmarks/efficiency.py     # a master and two ranks
 
-Efficiency is the wall time in one process, over the wall time on W workers times W. It needs an idle
-machine. The tasks are those of a real run of the job, and their results are stored as in one.
+Efficiency is the wall time in one process, over the wall time on W workers times W. It needs an
+idle machine. The tasks are those of a real run of the job, and their results are stored as in one.
 """
 
 import argparse
 import itertools
-import statistics
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from hpcmbh.campaign import launcher, signals
 from hpcmbh.campaign.analysis import analyse
@@ -56,16 +57,18 @@ def ladder(runner, task):
 
 def compare(name, work, tasks, runners, repeats):
     def timed(runner):
-        began = time.perf_counter()
+        began = time.perf_counter(), time.process_time() + runner.pool.cpu_seconds
         work(runner, tasks)
-        return time.perf_counter() - began
+        return np.subtract(
+            (time.perf_counter(), time.process_time() + runner.pool.cpu_seconds), began
+        )
 
     times = [[timed(runner) for runner in runners] for _ in range(repeats + 1)][1:]  # once warm
-    alone, shared = (statistics.median(column) for column in zip(*times, strict=True))
+    (alone, cpu_alone), (shared, cpu_shared) = np.median(times, axis=0)
     workers = runners[1].workers
     print(
         f"{name}: {alone:.2f} s in one process, {shared:.2f} s on {workers} workers; "
-        f"efficiency {alone / shared / workers:.0%}"
+        f"efficiency {alone / shared / workers:.0%}, or {cpu_alone / cpu_shared:.0%} by CPU time"
     )
     return alone
 
@@ -95,9 +98,7 @@ def main():
             task = block, nodes, orders._replace(sweeps=options.swaps * SWEEPS_A_SWAP)
             name = f"one ladder of {job.sample.rungs} rungs"
             alone = compare(name, ladder, task, runners, options.repeats)
-            print(
-                f"a rung works {1e3 * alone / options.swaps / job.sample.rungs:.2f} ms between swaps"
-            )
+            print(f"between swaps: {1e3 * alone / options.swaps / job.sample.rungs:.2f} ms a rung")
 
 
 if __name__ == "__main__":

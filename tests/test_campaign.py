@@ -189,6 +189,22 @@ def test_the_last_part_gathers_an_array(tmp_path):
     assert not list(tmp_path.glob("run/parts/*"))
 
 
+def test_a_part_that_is_stopped_while_gathering_gathers_when_requeued(monkeypatch):
+    go("run", "data.draw=2", part="0/2")
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(conduct, "_versions", lambda: toy.FAULTS["signal"]() or {})
+        go("run", "data.draw=2", part="1/2")
+    assert go("run", "data.draw=2", part="1/2") == []
+    assert open_campaign("run")["complete"]
+
+
+def test_another_version_does_not_reuse_the_tasks(monkeypatch):
+    go("run", until="search")
+    monkeypatch.setattr("hpcmbh.__version__", "99")
+    with pytest.raises(InputError, match="hpcmbh: .* there, 99 here"):
+        go("run")
+
+
 def test_a_waveform_that_the_user_registered_reaches_the_workers(monkeypatch):
     own = dataclasses.replace(registry.find_waveform("mbhb", "pn2", "lisa-2007"), name="own")
     monkeypatch.setattr(registry, "WAVEFORMS", [*registry.WAVEFORMS, own])

@@ -25,6 +25,7 @@ from hpcmbh.store.stream import stream_from, stream_record
 from hpcmbh.store.tasks import TaskStore
 from hpcmbh.store.writer import Links
 
+_EACH_PART = f"{PARTS}/[0-9]*-of-[0-9]*"
 _PACKAGES = ("numpy", "scipy", "numba", "pyfftw", "h5py", "astropy", "arviz-stats", "schwimmbad")
 
 
@@ -124,9 +125,13 @@ class Conductor:
             reporter.say(f"{path} is damaged (its checksum fails); recomputing what it lost")
 
     def _gather(self, store: TaskStore, reporter: Reporter) -> None:
-        for part in (self.folder / PARTS).glob("*-of-*"):
+        for part in self.folder.glob(_EACH_PART):
             store.segments.adopt(part / SEGMENTS)
             reporter.add_cost(Snapshot.read(part) or Snapshot())
+
+    def _clear_parts(self) -> None:
+        """Only after the merge: until then, they tell a requeued part that it is the last."""
+        for part in self.folder.glob(_EACH_PART):
             shutil.rmtree(part, ignore_errors=True)
 
     def _finish(
@@ -136,6 +141,7 @@ class Conductor:
             self._gather(store, reporter)
         if store.merged is not None and self._finished(store):
             merged_manifest(store.merged).write(self.folder)
+            self._clear_parts()
             reporter.say(f"{self.folder} is already finished")
             return
         self.manifest.write(self.folder)
@@ -194,4 +200,5 @@ class Conductor:
 
         about = {"versions": _versions(), "cost": reporter.cost(), "complete": True}
         store.merge({**self.manifest.header(), **about, **results}, links, pulse)
+        self._clear_parts()
         reporter.say(f"wrote {self.folder / CAMPAIGN}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import hpcmbh
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.job.schema import Job
@@ -33,7 +34,7 @@ def _digest(*parts: Any) -> str:
 
 def manifest_of(job: Job, stream: Stream | None, until: str | None) -> Manifest:
     """Describe a resolved job, and the data file that it has read."""
-    inputs = {}
+    inputs = {"hpcmbh": hpcmbh.__version__}  # another version's tasks may mean something else
     if stream is not None:
         axes = repr((float(stream.start), float(stream.cadence), stream.channels))
         inputs["data"] = _digest(axes.encode(), np.ascontiguousarray(stream.strain))

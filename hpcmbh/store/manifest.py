@@ -27,8 +27,9 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The resolved job, and a digest of each input under the dotted key that names its file.
+    """The resolved job, and what else decides its results.
 
+    ``inputs`` has hpcmbh's version, and each file's digest under the dotted key that names it.
     ``until`` is "search" if no posterior was asked for.
     """
 
