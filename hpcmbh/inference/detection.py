@@ -84,12 +84,12 @@ def fit(
     The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L.
     """
     sources, results = list(sources), {}
-    product = observation.product(known, [sources[i] for i in chosen])
     residual = observation.residual(sources).copy()
     for cycle in range(_REFIT_CYCLES):
         improvement = 0.0
         for i in chosen:
             start, rng = sources[i], generator(observation.job.seed, f"polish/{i}/{cycle}")
+            product = observation.product(known, [start])
             residual += observation.spectrum(start)
             before = product.log_likelihood(residual, observation.spectrum(start))
             sources[i] = polish(

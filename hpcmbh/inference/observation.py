@@ -187,7 +187,12 @@ class Observation:
         """Return the inner product for the noise that ``sources`` leave, ``near`` some mergers."""
         mergers = [s.shape[COALESCENCE_TIME] for s in near if s.waveform.axis == "frequency"]
         around = None
-        if self.estimates_noise and len(self._seasons) > 2 and mergers:
+        if (
+            self.estimates_noise
+            and len(self._seasons) > 2
+            and mergers
+            and np.ptp(mergers) < _STRETCH
+        ):
             # Most of a merger's signal comes before it.
             around = DAY * round(float(np.mean(mergers)) / DAY) - _LEAD_IN
         key = (sources, around) if self.estimates_noise or self.samples_level else None

@@ -74,7 +74,7 @@ def polish(
         # Nearly degenerate amplitudes can fit noise with an absurd scale, for little gain.
         model = Model([Member.anchored(product, space, patch)])
         chain = Annealer(model, space, rng, CLIMBING)
-        chain.best = modes[best]
+        chain.best = modes[best].copy()
         size, (low, high) = source_at(space, chain.best).scale, space.scale
         chain.best[AMPLITUDES:POWER] *= np.clip(size, 1.01 * low, 0.99 * high) / size
         chain.freeze(30.0, _CONSTRAINED_HEAT)
