@@ -89,9 +89,10 @@ def main():
                 print("converged" if done else "NOT CONVERGED", line, flush=True)
     p_values = {name: stats.kstest(values, "uniform").pvalue for name, values in ranks.items()}
     print("\n".join(f"  {name}: p = {p:.3f}" for name, p in p_values.items()))
+    combined = stats.combine_pvalues(list(p_values.values())).pvalue
     print(
-        f"{options.campaign}: combined p = {stats.combine_pvalues(list(p_values.values())).pvalue:.3f}; "
-        f"{converged} of {len(indices)} converged, in {total / len(indices):.1f} CPU-s each"
+        f"{options.campaign}: combined p = {combined:.3f}; {converged} of {len(indices)} "
+        f"converged, in {total / len(indices):.1f} CPU-s each"
     )
 
 

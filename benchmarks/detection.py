@@ -43,7 +43,7 @@ def trial(options, index):
     values = truths[0]["parameters"]
     line += (
         f", true {truths[0]['snr']:.1f}, ln L {excess:+.2f} on the truth's; total mass "
-        f"{values['total_mass']:.2g}, t_c {values['coalescence_time'] / stream.duration:.3f} spans; "
+        f"{values['total_mass']:.2g}, t_c {values['coalescence_time']:.0f} s; "
         f"{[source['chains_agreeing'] for source in found]} chains agree"
     )
     return len(found) == 1 and excess > -0.5, seconds, line
@@ -68,9 +68,8 @@ def main():
             if options.verbose or not success:
                 print("ok    " if success else "FAILED", line, f"({seconds:.1f} s)", flush=True)
     what = "gave no source" if options.noise else "gave the one source"
-    print(
-        f"{options.job}: {successes} of {len(indices)} {what}, in {total / len(indices):.2f} CPU-s each"
-    )
+    count = len(indices)
+    print(f"{options.job}: {successes} of {count} {what}, in {total / count:.2f} CPU-s each")
 
 
 if __name__ == "__main__":

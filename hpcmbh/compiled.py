@@ -15,8 +15,10 @@ import numba
 import numpy as np
 from filelock import FileLock
 from llvmlite import ir
+from llvmlite.binding import Linkage
 from numba import types
 from numba.core import cgutils
+from numba.core.codegen import CPUCodeLibrary
 from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
@@ -53,9 +55,31 @@ def _lock(folder: Path, _process: int) -> FileLock:
     return FileLock(folder / "compiling.lock")
 
 
+@contextmanager
+def _self_contained() -> Iterator[None]:
+    """Make each kernel call its own copies of its callees.
+
+    Numba leaves those copies weak, so a process runs whichever it loaded first. Fast math rounds
+    each differently, and the process that compiled would disagree with those that read its cache.
+    """
+    finalize = CPUCodeLibrary._finalize_final_module
+
+    def finalize_privately(library: Any) -> None:
+        for function in library._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        finalize(library)
+
+    CPUCodeLibrary._finalize_final_module = finalize_privately
+    try:
+        yield
+    finally:
+        CPUCodeLibrary._finalize_final_module = finalize
+
+
 def _locked(folder: Path | None, function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
-        with _lock(folder, os.getpid()) if folder else nullcontext():
+        with _lock(folder, os.getpid()) if folder else nullcontext(), _self_contained():
             return function(*arguments)
 
     return run

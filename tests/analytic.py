@@ -1,7 +1,7 @@
 """A target whose answers are known, with which to test the sampler alone.
 
 A position is (x, y, angle), with prior density 2x on [0, 1] x [-1, 1] x [0, 2 pi). Each source
-multiplies the likelihood by a floor plus some Gaussian peaks, and by one Gaussian in its amplitudes.
+multiplies the likelihood by a floor plus some Gaussian peaks, and by a Gaussian in its amplitudes.
 """
 
 import math
@@ -44,7 +44,7 @@ def _evaluate(context, group, u, quadratic):
 
 
 def analytic_target(count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, held=0):
-    """Each peak is (x, y, angle, width, evidence); a source's evidence is their sum plus the floor."""
+    """Each peak is (x, y, angle, width, evidence); the floor adds to their evidences."""
     heights = [(*peak[:4], peak[4] * TAU / peak[0] / (TAU * peak[3] ** 2) ** 1.5) for peak in peaks]
     amplitudes = np.zeros(20) if quadratic is None else quadratic
     table = np.concatenate([amplitudes, [floor, len(peaks)], np.ravel(heights)])
@@ -71,7 +71,7 @@ def rows_at(positions):
 
 
 def tempered(target, start, seed, rungs=8, sweeps=3000):
-    """Burn in one ladder from a position, and return its frozen round and the cold rung's lessons."""
+    """Burn in one ladder from a position, and return a frozen round and the cold lessons."""
     temperatures, group = first_temperatures(rungs), target.groups[0]
     states = np.array([target.state(rows_at([start] * group.count[0] or np.zeros((0, 3))))] * rungs)
     guessed = [around(group, rows_at([start]), 1.0)]

@@ -9,28 +9,11 @@ from hpcmbh.campaign.analysis_search import Detection, Search
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
-from hpcmbh.errors import InputError
-from hpcmbh.inference.description import describe_residual, describe_source
+from hpcmbh.inference.description import describe_source
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.pictures import pictures
 from hpcmbh.job.schema import Job, Simulation
 from hpcmbh.physics.names import UNITS
-
-# Noise this much stronger than its curve would pass for sources, and shrink every error bar.
-_TOO_LOUD = 1.5
-
-
-def _check_noise(observation: Observation, residual: dict[str, Any]) -> None:
-    levels = residual["levels"]
-    if observation.estimates_noise or not len(levels) or np.median(levels) < _TOO_LOUD:
-        return
-    worst = int(np.argmax(levels))
-    raise InputError(
-        f"the data contradict the noise curve '{observation.job.noise.curve}': with every source "
-        f"found subtracted, the power is typically {np.median(levels):.2g} times the curve, and "
-        f"{levels[worst]:.2g} times near {1.4e3 * residual['octaves'][worst]:.2g} mHz. Name the "
-        "right curve, give a PSD file, or use 'noise: estimate'"
-    )
 
 
 def _describe(runner: Runner, detections: list[Detection]) -> list[dict[str, Any]]:
@@ -49,8 +32,7 @@ def analyse(job: Job, stream: Stream, runner: Runner, until: str | None = None) 
     runner.share(observation)
     search = Search(observation, runner)
     search.run()
-    residual = run_one(runner, describe_residual, "residual", search.sources)
-    _check_noise(observation, residual)
+    residual = search.check_noise()
 
     sampling = None if until == "search" else Sampling(observation, runner, search)
     detections = sampling.run() if sampling else search.detections

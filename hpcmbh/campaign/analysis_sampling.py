@@ -158,6 +158,7 @@ class Sampling:
         each = max(int(_DRAWS_AN_EFFECTIVE_SAMPLE * wanted / self._sample.ladders), _FEWEST_DRAWS)
         lengths = dict.fromkeys(self._ladders, float(each))
         verdicts: dict[Ladders, dict[str, Any]] = {}
+        self._runner.progress("effective samples", 0, int(wanted))
         while lengths:
             self._lengthen(lengths)
             results = assess_all(self._runner, list(lengths), [own.draws(each) for own in lengths])

@@ -9,6 +9,8 @@ import numpy as np
 
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
+from hpcmbh.errors import InputError
+from hpcmbh.inference.description import describe_residual
 from hpcmbh.inference.detection import (
     agreement,
     clusters,
@@ -23,6 +25,8 @@ from hpcmbh.physics.parameters import Source
 
 # A source that only one chain reaches may be a side peak, so up to this many batches are run.
 _BATCHES = 3
+# Noise this much stronger than its curve would pass for sources, and shrink every error bar.
+_TOO_LOUD, _MANY_SOURCES = 1.5, 50
 # The tiles' F may be a little below the exact one.
 _ALLOWANCE = 0.95
 # How many standard deviations one source must be able to shift another for them to be refitted
@@ -47,11 +51,14 @@ def refit(
     known: Sequence[Source],
     rough: bool = False,
 ) -> dict[int, float]:
-    """Polish each group of sources on a worker, in place. Return each one's gain in ln L."""
+    """Polish each group of sources on a worker, in place. Return each one's significance."""
     gains = {}
     for result in run_all(runner, fit, "polishing", [(sources, g, known, rough) for g in groups]):
         for index, record in result.items():
-            sources[int(index)], gains[int(index)] = observation.source(record), record["gain"]
+            sources[int(index)], gains[int(index)] = (
+                observation.source(record),
+                record["significance"],
+            )
     return gains
 
 
@@ -85,6 +92,9 @@ class Search:
         for number in itertools.count():
             stretches = [stretch for stretch in stretches if self._room(stretch.kind)]
             candidates = self._candidates(stretches, number)
+            if candidates and not self._observation.estimates_noise:
+                highest = max(value for s in candidates for value, _ in self.peaks[s])
+                self.check_noise(2 * highest * _MANY_SOURCES)
             if not self._confirm(list(candidates.values())):
                 break
             # Subtracting a merger changes nothing in a month that was already quiet.
@@ -92,6 +102,26 @@ class Search:
         observation = self._observation
         if len(self.detections) > 1 or observation.estimates_noise:
             self._refit_linked(0, _SHIFT_AT_END)
+
+    def check_noise(self, explicable: float = 0.0) -> dict[str, Any]:
+        """Describe the residual. Refuse noise that is stronger than the job says.
+
+        Sources that are not yet subtracted may explain so much of an excess in chi-squared.
+        """
+        residual = run_one(self._runner, describe_residual, "residual", self.sources)
+        levels, sums = residual["levels"], residual["residual"]
+        excess = sums["residual_chi_squared"] - sums["residual_expected"]
+        stated = not (self._observation.estimates_noise or self._observation.samples_level)
+        if stated and len(levels) and np.median(levels) > _TOO_LOUD and excess > 2 * explicable:
+            worst = int(np.argmax(levels))
+            raise InputError(
+                f"the data contradict the noise curve '{self._observation.job.noise.curve}': with "
+                f"the sources found subtracted, their power is typically {np.median(levels):.2g} "
+                f"times the curve, and {levels[worst]:.2g} times near "
+                f"{1.4e3 * residual['octaves'][worst]:.2g} mHz. Name the right curve, give a PSD "
+                "file, or use 'noise: estimate'"
+            )
+        return dict(residual)
 
     def _candidates(self, stretches: list[Stretch], number: int) -> dict[Stretch, Detection]:
         """Run a pass's chains. Return each stretch's best peak if loud enough, loudest first."""
@@ -139,9 +169,7 @@ class Search:
             candidate.source, kind = sources[index], sources[index].waveform.kind
             if gains[index] > self.thresholds[kind] and self._room(kind):
                 self.detections.append(candidate)
-                self._runner.say(
-                    f"found a source ({kind}) with SNR {np.sqrt(2 * gains[index]):.1f}"
-                )
+                self._runner.say(f"found source {len(self.detections)} ({kind})")
         added = len(self.detections) > len(found)
         if added and len(self.detections) > 1:
             self._refit_linked(len(found), _SHIFT_BETWEEN_PASSES)

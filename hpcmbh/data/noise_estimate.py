@@ -4,8 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
-from scipy.interpolate import BSpline
+import scipy
 
 from hpcmbh.data.noise_estimate_bands import FOREGROUND, FULL_BINS, Bands, measure_bands
 from hpcmbh.data.stream import Stream
@@ -158,7 +157,10 @@ def _smooth_curve(
     usable = _nearness_to_null(bands.frequencies, generation) < 1e-4
     f, levels, counts = bands.frequencies[usable], bands.levels[usable], bands.counts[usable]
     # The logarithm of a mean of exponential variables has a known bias and variance.
-    bias, variance = special.digamma(counts) - np.log(counts), special.polygamma(1, counts)
+    bias, variance = (
+        scipy.special.digamma(counts) - np.log(counts),
+        scipy.special.polygamma(1, counts),
+    )
     spline = _fit_spline(
         np.log(f), np.log(levels / _expected_shape(f, generation)) - bias, variance
     )
@@ -172,11 +174,11 @@ def _smooth_curve(
     return NoiseEstimate(grid, np.exp(spline(inside) + rise) * _expected_shape(grid, generation))
 
 
-def _fit_spline(x: np.ndarray, y: np.ndarray, variance: np.ndarray) -> BSpline:
+def _fit_spline(x: np.ndarray, y: np.ndarray, variance: np.ndarray) -> "scipy.interpolate.BSpline":
     """Fit a penalised spline, as stiff as the evidence allows, that ignores points far above it."""
     intervals = int((x[-1] - x[0]) / _KNOT_SPACING) + 1
     knots = x[0] + _KNOT_SPACING * np.arange(-3, intervals + 4)
-    design = BSpline.design_matrix(x, knots, 3).toarray()
+    design = scipy.interpolate.BSpline.design_matrix(x, knots, 3).toarray()
     bends = np.diff(np.eye(design.shape[1]), 2, axis=0)
     stiffnesses = np.geomspace(1e1, 1e7, 13)
     penalties = stiffnesses[:, None, None] * (bends.T @ bends)
@@ -190,7 +192,7 @@ def _fit_spline(x: np.ndarray, y: np.ndarray, variance: np.ndarray) -> BSpline:
         previous, kept = kept, y - design @ fit < _OUTLIER * np.sqrt(variance)
         if np.array_equal(previous, kept):
             break
-    return BSpline(knots, fit, 3)
+    return scipy.interpolate.BSpline(knots, fit, 3)
 
 
 def _raise_lines(smooth: NoiseEstimate, bands: Bands) -> NoiseEstimate:

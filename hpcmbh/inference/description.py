@@ -24,7 +24,11 @@ def _at_edge(
     for name, (low, high) in observation.job.sources.of(kind).prior.items():
         natural = name == "mass_ratio" and high == 1 and mle[name] > 0.5 * (low + high)
         margin = min(1e-3 * (high - low), 0.1 * errors.get(name, 1e-3 * abs(mle[name])))
-        if not (natural or name.startswith("ecliptic") or low + margin < mle[name] < high - margin):
+        if name in ("amplitude", "luminosity_distance"):
+            margin = 0  # the fit stays within this prior unless that costs it dearly
+        if not (
+            natural or name.startswith("ecliptic") or low + margin <= mle[name] <= high - margin
+        ):
             names.append(name)
     return ",".join(names)
 
@@ -69,6 +73,7 @@ def describe_residual(observation: Observation, sources: Sequence[Source]) -> di
     power = abs(residual) ** 2 * product.weights * residual.size / expected
     edges = _FEWEST_BINS * 2 ** np.arange(int(np.log2(max(power.shape[1] / _FEWEST_BINS, 1))) + 1)
     levels = [np.median(part) / np.log(2) for part in np.split(power, edges, axis=1)[1:-1]]
+    measured = observation.estimates_noise or observation.samples_level
     lowest = max(grid.frequencies[0], grid.frequencies[1] / 2)
     frequencies = np.geomspace(lowest, grid.frequencies[-1], _CURVE_POINTS)
     return {
@@ -78,6 +83,7 @@ def describe_residual(observation: Observation, sources: Sequence[Source]) -> di
         "residual": {
             "residual_chi_squared": product(residual, residual),
             "residual_expected": expected,
-            "residual_sigma": float(np.sqrt(2 * expected)),
+            # Noise measured from the residual cannot test it.
+            "residual_sigma": 0.0 if measured else float(np.sqrt(2 * expected)),
         },
     }

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.inference.observation import Observation, Stretch
+from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import Amplitudes
@@ -22,6 +23,7 @@ _TRACE_LENGTH = 200
 # A candidate is a source of its own if louder ones, once subtracted, leave this much of its ln L.
 _KEPT_SHARE = 0.7
 _REFIT_CYCLES, _SETTLED_GAIN = 12, 0.05
+_NOISE_MARGIN = 1.15
 _BLOCK = 1 << 15
 
 
@@ -72,6 +74,20 @@ def screen(
     return {"kept": np.array(kept)}
 
 
+def _local_noise(
+    observation: Observation, product: InnerProduct, residual: np.ndarray, source: Source
+) -> float:
+    """Return the residual's power over the curve's across a chirp's band, if clearly above 1.
+
+    Bright lines that the curve leaves out would otherwise pass for a chirp that crosses them.
+    """
+    if source.waveform.kind != "mbhb":
+        return 1.0
+    signal = abs(observation.spectrum(source)) ** 2 * product.weights
+    noise = abs(residual) ** 2 * product.weights * residual.size / product.noise_power
+    return max(float(np.sum(signal * noise) / np.sum(signal)) / _NOISE_MARGIN, 1.0)
+
+
 def fit(
     observation: Observation,
     sources: Sequence[Source],
@@ -81,7 +97,8 @@ def fit(
 ) -> dict[str, Any]:
     """Polish the chosen sources in turn, each given all the others, until none gains any more.
 
-    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L.
+    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L,
+    and a ``significance``, which is less where the residual is louder than the noise curve.
     """
     sources, results = list(sources), {}
     residual = observation.residual(sources).copy()
@@ -98,6 +115,9 @@ def fit(
             gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
             residual -= observation.spectrum(sources[i])
             results[str(i)] = sources[i].record() | {"gain": gain}
+            results[str(i)]["significance"] = gain / _local_noise(
+                observation, product, residual, sources[i]
+            )
             improvement = max(improvement, gain - before)
         if len(chosen) == 1 or improvement < _SETTLED_GAIN:
             break

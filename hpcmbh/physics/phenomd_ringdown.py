@@ -4,7 +4,7 @@ The numbers come by way of ripplegw (MIT; Adam Coogan, Thomas Edwards and the GW
 """
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+from scipy.linalg import solve_banded
 
 from hpcmbh.compiled import inline
 
@@ -166,11 +166,22 @@ _STEP = 2 / _CELLS
 
 
 def _cubic_pieces() -> np.ndarray:
-    """Expand the spline about the middle of even cells, so that a look-up needs no search."""
-    table = 1e-7 * np.array([_FREQUENCY.split(), _DAMPING.split()], dtype=float)
-    spline = CubicSpline(_SPINS, table.T, bc_type="natural")
+    """Expand a natural spline about the middle of even cells, so that a look-up needs no search.
+
+    It is solved here because importing SciPy's splines would add a fifth to every start-up.
+    """
+    values = 1e-7 * np.array([_FREQUENCY.split(), _DAMPING.split()], dtype=float).T
+    widths = np.diff(_SPINS)
+    slopes = np.diff(values, axis=0) / widths[:, None]
+    bands = [widths[:-1], 2 * (widths[:-1] + widths[1:]), widths[1:]]
+    bends = np.pad(solve_banded((1, 1), bands, 6 * np.diff(slopes, axis=0)), ((1, 1), (0, 0)))
     middles = -1 + _STEP * (np.arange(_CELLS) + 0.5)
-    return np.hstack([spline(middles, n) / factorial for n, factorial in enumerate([1, 1, 2, 6])])
+    i = np.searchsorted(_SPINS, middles) - 1
+    x, width = (middles - _SPINS[i])[:, None], widths[i, None]
+    square, cube = bends[i] / 2, (bends[i + 1] - bends[i]) / (6 * width)
+    linear = slopes[i] - width * (square + width * cube)
+    value = values[i] + x * (linear + x * (square + x * cube))
+    return np.hstack([value, linear + x * (2 * square + 3 * x * cube), square + 3 * x * cube, cube])
 
 
 _PIECES = _cubic_pieces()

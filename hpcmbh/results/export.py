@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import hpcmbh
-from hpcmbh.errors import InputError
 from hpcmbh.output import check_suffix, optional_library, replacing
 from hpcmbh.physics.names import UNITS
 from hpcmbh.results.catalogue import ldc_catalogue

@@ -4,10 +4,10 @@ import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
-from hpcmbh.likelihood.nodes import Interpolant
+from hpcmbh.likelihood.nodes import Interpolant, Patch
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
-from hpcmbh.sampling.target import AMPLITUDES, POSITION, POWER, Amplitudes
+from hpcmbh.sampling.target import AMPLITUDES, POSITION, POWER, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer
 from hpcmbh.search.modes import find_modes, training_set
 
@@ -15,7 +15,7 @@ LEAST_HEAT = 4.0
 """Nodes serve a region this much hotter than the posterior."""
 LEAST_SLACK = 30.0
 """A mode that loses less ln L than this without noise may still matter with it."""
-_ATTEMPTS = 5
+_ATTEMPTS = 8
 # A best fit outside the prior on the scale is kept only if that prior would cost more ln L.
 _PRIOR_LOSS, _CONSTRAINED_HEAT = 8.0, 0.05
 
@@ -31,6 +31,17 @@ def _climb(
     return chain.best_log_likelihood, chain.best
 
 
+def _within_scale_prior(
+    product: InnerProduct, space: Space, patch: Patch, row: np.ndarray, rng: np.random.Generator
+) -> Source:
+    """Return the best fit near a row whose amplitude, or distance, the prior allows."""
+    chain = Annealer(Model([Member.anchored(product, space, patch)]), space, rng, CLIMBING)
+    chain.best, size, (low, high) = row.copy(), source_at(space, row).scale, space.scale
+    chain.best[AMPLITUDES:POWER] *= np.clip(size, 1.01 * low, 0.99 * high) / size
+    chain.freeze(30.0, _CONSTRAINED_HEAT)
+    return source_at(space, chain.best)
+
+
 def polish(
     product: InnerProduct,
     space: Space,
@@ -41,44 +52,41 @@ def polish(
 ) -> Source:
     """Maximise ln L for the spectrum ``data``, among all the sky modes of ``start``.
 
-    A ``rough`` start comes from the tiles, whose small errors matter when a source is loud.
+    A ``rough`` start comes from the tiles, whose small errors matter when a source is loud. The
+    nodes are rebuilt until the climb on them is short, and the exact likelihood agrees with it.
     """
-    grid, source = product.grid, start
+    grid, source, visited = product.grid, start, np.zeros((0, SOURCE_SIZE))
     spectrum = grid.spectrum(source)
     value, power = product.log_likelihood(data, spectrum), product(spectrum, spectrum)
     heat = max(LEAST_HEAT, 2e-5 * power * rough)
     for _ in range(_ATTEMPTS):
         slack = LEAST_SLACK + 2e-3 * power * rough
         modes, losses = find_modes(product, space, source, slack, rng)
-        live = np.flatnonzero(losses < slack)
-        scale = (0.0, 3 * float(source.scale))
-        training = source_at(space, training_set(product, space, modes[live], heat, scale, rng))
+        modes, losses = modes[losses < slack], losses[losses < slack]
+        rows = training_set(product, space, modes, heat, (0.0, 3 * float(source.scale)), rng)
+        training = source_at(space, np.vstack([rows, visited]))
         patch = Interpolant(product, source, training, 0.01 * np.sqrt(heat)).patch(data - spectrum)
         model = Model([Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)])
-        gains = -losses
-        for mode in live:
-            gains[mode], modes[mode] = _climb(model, space, modes[mode], heat / 2, rng)
-        best = live[np.argmax(gains[live])]
-        found = source_at(space, modes[best])
+        gains, peaks = zip(
+            *(_climb(model, space, mode, heat / 2, rng) for mode in modes), strict=True
+        )
+        best, visited = int(np.argmax(gains)), np.vstack([visited, *peaks])
+        found = source_at(space, peaks[best])
         found_spectrum = grid.spectrum(found)
         gain = product.log_likelihood(data, found_spectrum) - value
         if gain > 0:
             source, spectrum, value = found, found_spectrum, value + gain
         if abs(gain - gains[best]) < 0.1 and gain < 5 * heat + losses[best]:
             break
-        heat, rough = (
-            max(LEAST_HEAT, min(gain / 5, 4 * heat)),
-            rough and gain > 20 * LEAST_HEAT,
-        )
+        heat = max(LEAST_HEAT, min(gains[best] / 5, 4 * heat))
+        rough = rough and gains[best] > 20 * LEAST_HEAT
     if not space.allows_scale(source):
         # Nearly degenerate amplitudes can fit noise with an absurd scale, for little gain.
-        model = Model([Member.anchored(product, space, patch)])
-        chain = Annealer(model, space, rng, CLIMBING)
-        chain.best = modes[best].copy()
-        size, (low, high) = source_at(space, chain.best).scale, space.scale
-        chain.best[AMPLITUDES:POWER] *= np.clip(size, 1.01 * low, 0.99 * high) / size
-        chain.freeze(30.0, _CONSTRAINED_HEAT)
-        allowed = source_at(space, chain.best)
-        loss = value - product.log_likelihood(data, grid.spectrum(allowed))
-        source = allowed if space.allows_scale(allowed) and loss < _PRIOR_LOSS else source
+        usual = rows[np.argmin(abs(np.log(source_at(space, rows).scale / space.scale[1] * 2)))]
+        fits = [
+            _within_scale_prior(product, space, patch, row, rng) for row in (peaks[best], usual)
+        ]
+        losses = value - np.array([product.log_likelihood(data, grid.spectrum(s)) for s in fits])
+        if losses.min() < _PRIOR_LOSS and space.allows_scale(allowed := fits[np.argmin(losses)]):
+            return allowed
     return source

@@ -89,7 +89,11 @@ def _paper(chain: _Search, annealing: Annealing) -> list[tuple[float, np.ndarray
             for position in (chain.nearby(covariance), *space.draw(chain.rng, 2)):
                 chain.leap(position, heat)
         chain.run(block, heat)
-    return [(chain.best_log_likelihood, chain.best)]
+    # A chain that locks on early keeps its first sky, so the polish begins by trying the others.
+    chain.best_log_likelihood, chain.best = _best_sky(
+        chain, (chain.best_log_likelihood, chain.best)
+    )
+    return [_finish(chain)]
 
 
 def _anneal(chain: _Search, blocks: int, first_snr: float, cuts: np.ndarray | None = None) -> None:
@@ -117,6 +121,14 @@ def _best_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np
     return peak
 
 
+def _finish(chain: _Search) -> tuple[float, np.ndarray]:
+    """Freeze the chain's best point, as far as the tiles' accuracy makes worthwhile."""
+    chain.source[:] = chain.best
+    coldest = max(0.1, 1e-6 * chain.best_log_likelihood)
+    chain.freeze(chain.thermostat(_THERMOSTAT_SNR), coldest)
+    return chain.best_log_likelihood, chain.best
+
+
 def _adaptive(chain: _Search, tiles: Tiles, annealing: Annealing) -> list[tuple[float, np.ndarray]]:
     """Anneal briefly from each of a few seeds, and at length from the best of them."""
     rng, scanner, peaks = chain.rng, chain.scanner, []
@@ -138,8 +150,7 @@ def _adaptive(chain: _Search, tiles: Tiles, annealing: Annealing) -> list[tuple[
     _anneal(chain, blocks, 7.0, cuts)
     if chain.best_log_likelihood < peaks[0][0]:
         chain.best_log_likelihood, chain.best = peaks[0]
-    chain.freeze(chain.thermostat(_THERMOSTAT_SNR), coldest=max(0.1, 1e-6 * chain.log_likelihood))
-    return [(chain.best_log_likelihood, chain.best), *peaks[1:]]
+    return [_finish(chain), *peaks[1:]]
 
 
 def run_chain(

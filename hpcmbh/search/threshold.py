@@ -1,7 +1,6 @@
 """The detection threshold, from the number of distinct templates in a prior."""
 
 import numpy as np
-from scipy.optimize import brentq
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.space import Space
@@ -35,8 +34,8 @@ def detection_threshold(product: InnerProduct, space: Space, false_alarm: float)
     """
     lengths = _metric_lengths(product, space)
 
-    def log_excess(threshold: float) -> float:
+    threshold = 20.0
+    for _ in range(12):  # the right side changes so slowly that this settles at once
         trials = np.prod(1 + lengths * np.sqrt(threshold / np.pi), axis=1).mean()
-        return float(np.log(trials * (1 + threshold) / false_alarm) - threshold)
-
-    return float(brentq(log_excess, 0, 300))
+        threshold = float(np.log(trials * (1 + threshold) / false_alarm))
+    return threshold
