@@ -72,6 +72,8 @@ def started(command, environment=None, **variables):
         finally:
             if process.poll() is None:
                 kill_all(process)
+            with suppress(ProcessLookupError):  # mpiexec.gforker leaves a frozen rank behind
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def kill_all(process):

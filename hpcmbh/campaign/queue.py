@@ -21,7 +21,7 @@ def queue_state(folder: Path) -> list[str]:
         return []
     job, _, cluster = (folder / JOB_ID).read_text().strip().partition(";")
     where = [f"--clusters={cluster}"] if cluster else []
-    return _ask("squeue", "--noheader", f"--jobs={job}", "--format=%i %T (%R)", *where)
+    return _ask("squeue", "--noheader", f"--jobs={job}", "--format=%i %T %R", *where)
 
 
 def cores_of_a_node(partition: str | None) -> int | None:
