@@ -18,7 +18,7 @@ from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
 from hpcmbh.results import plots
 
-PAPER = FOREGROUND | {"search.schedule": "paper", "search.chains": 4}
+PAPER = FOREGROUND | {"search.schedule": "paper"}
 INTRINSIC = ["chirp_mass", "reduced_mass", "ecliptic_latitude", "ecliptic_longitude"]
 INTRINSIC += ["coalescence_time"]
 

@@ -16,15 +16,14 @@ import hpcmbh
 
 # The paper's prior ends at the true mass ratio, and would cut every marginal in half.
 WIDE = FOREGROUND | {"sources.mbhb.prior.mass_ratio": [0.1, 0.4]}
-# A prior this narrow lets the likelihood decimate the same data, for speed.
-NARROW = FOREGROUND | {"sources.mbhb.prior.total_mass": [2.9e6, 3.1e6]}
-NARROW |= {"sources.mbhb.prior.coalescence_time": ["1.039 yr", "1.041 yr"]}
+# The plain chain calls the exact likelihood, so its data are sampled as slowly as case B allows.
+COARSE = FOREGROUND | {"data.cadence": 2400}
 MAXIMISED = ["luminosity_distance", "phase"]
 
 
 def plain_chain(start: dict[str, float], steps: int) -> tuple[pd.DataFrame, float]:
-    """Take Gaussian steps shaped by the Fisher matrix (section 6). Return them, and the acceptance."""
-    likelihood, rng = hpcmbh.likelihood_of("case-b", overrides=NARROW), np.random.default_rng(1)
+    """Return a chain of steps shaped by the Fisher matrix (section 6), and its acceptance."""
+    likelihood, rng = hpcmbh.likelihood_of("case-b", overrides=COARSE), np.random.default_rng(1)
     fisher, cooling = likelihood.fisher(start), steps // 50
     errors, names = np.array(list(fisher.errors.values())), fisher.names
     jumps = rng.multivariate_normal(0 * errors, fisher.correlations / len(names), cooling + steps)
@@ -60,7 +59,7 @@ def marginals(chain: pd.DataFrame, truth: dict[str, float], errors: dict[str, fl
 
 
 def main(folder: Path, steps: int = 100_000) -> None:
-    """Write both figures, and a table that adds hpcmbh's own 9-D sampler. The paper took 500,000."""
+    """Write both figures, and a table that adds our own sampler. The paper took 500,000 steps."""
     seven = campaign("case-b", folder / "case-b-7d", WIDE | {"sample.method": "maximised"})
     nine = campaign("case-b", folder / "case-b-9d", WIDE)
     truth = nine.truths[0].parameters

@@ -54,6 +54,8 @@ def main(folder: Path) -> None:
     left.loglog(1e3 * middles, levels * confusion(middles), ".", label="unresolved level")
     left.set(xlabel="frequency [mHz]", ylabel="power spectral density [1/Hz]")
     left.set(xlim=(0.1, 8), ylim=(1e-43, 1e-34))
+    left.set_xticks([0.1, 0.3, 1, 3], ["0.1", "0.3", "1", "3"])
+    left.minorticks_off()
     left.legend(loc="lower left")
     right.plot(series, label=["detector I", "detector II", "their mean"])
     right.set(xlabel="time [days]", ylabel="power from 0.2 to 1 mHz, over Eq. 30", ylim=0)

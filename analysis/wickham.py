@@ -54,7 +54,7 @@ def gaussian(run: hpcmbh.Run, truth: dict[str, float], rng: np.random.Generator)
     matrix = pd.DataFrame(fisher.matrix, fisher.names, fisher.names).loc[names, names].to_numpy()
     scales = np.sqrt(np.diag(matrix))
     covariance = np.linalg.inv(matrix / np.outer(scales, scales))
-    shifts = rng.multivariate_normal(0 * scales, covariance, 200_000) / scales
+    shifts = rng.multivariate_normal(0 * scales, covariance, 1_000_000) / scales
     table = pd.DataFrame(shifts + [truth[name] for name in names], columns=names)
     return table if "frequency" in truth else with_paper_angles(table)
 
@@ -68,11 +68,10 @@ def marginals(curves: dict[str, pd.DataFrame], truth: pd.Series, names: list[str
         pooled = np.concatenate([values for model, values in own.items() if model != "Fisher"])
         scale = Scale.of(name, pooled, [truth[name]], "rad" if name in ANGLES else UNITS.get(name))
         for model, values in own.items():
-            counts, edges = np.histogram(
-                scale(values), 150 if name == "sigma" else 50, scale.limits
-            )
+            bins = 300 if name == "sigma" or model == "Fisher" else 40
+            counts, edges = np.histogram(scale(values), bins, scale.limits)
             heights, (colour, dashes) = counts / len(values) / np.diff(edges), STYLES[model]
-            axes.stairs(heights, edges, color=colour, linestyle=dashes, linewidth=1.4, label=model)
+            axes.plot((edges[1:] + edges[:-1]) / 2, heights, dashes, color=colour, label=model)
         axes.axvline(scale(truth[name]), color="0.6", linewidth=1, label="injected")
         scale.apply(axes, "x", 6)
         axes.set_ylabel("probability density")

@@ -2,12 +2,13 @@
 
 import base64
 import re
+import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from stored_runs import BLACK_HOLES, WHITE_DWARFS, sampled, searched, store, truth
 
@@ -19,7 +20,7 @@ from hpcmbh.results.plots.canvas import Scale
 
 HOSTILE = '<img src="x.png" onerror="document.title=1">'
 ANALYSIS = Path(__file__).parents[1] / "analysis"
-QUICK = {"sources.mbhb.count": 1, "sources.dwd.count": [1, 2], "search.chains": 2}
+QUICK = {"sources.mbhb.count": 1, "sources.dwd.count": 1, "search.chains": 2}
 QUICK |= {"sample.effective_samples": 50, "sample.r_hat": 1.2, "sample.ladders": 2}
 
 
@@ -125,7 +126,7 @@ def test_the_source_frame_divides_by_one_plus_the_redshift(gaussian):
         float(a.get_title().split()[0]) for a in plots.source_frame(gaussian).axes
     )
     assert redshift == pytest.approx(1.77, abs=0.02)
-    assert mass == pytest.approx(1200 / (1 + redshift), rel=0.01)
+    assert mass == pytest.approx(1.2e6 / (1 + redshift), rel=0.01)
     with pytest.raises(hpcmbh.InputError, match="no redshift"):
         plots.source_frame(gaussian, 1)
 
@@ -163,14 +164,26 @@ def test_the_public_likelihood_refuses_unclear_sources(change, problem):
         likelihood.snr(BLACK_HOLES | change if change else {"chirp_mass": 4e6})
 
 
-def script(name, *arguments):
-    command = [sys.executable, ANALYSIS / name, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+@pytest.fixture
+def script(monkeypatch, capsys):
+    def call(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ANALYSIS / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    monkeypatch.syspath_prepend(ANALYSIS)
+    return call
 
 
-def test_the_scripts_that_compare_runs_and_catalogues(gaussian, run, tmp_path):
+def test_the_scripts_that_compare_runs_and_catalogues(script, gaussian, run, tmp_path):
     table = hpcmbh.export(gaussian, tmp_path / "truth.csv", catalogue=True)
     assert "Found 2 of 2" in script("compare_truth.py", gaussian.path, table)
     printed = script("compare_runs.py", run.path, run.path, tmp_path / "both.png")
     assert "source 1, the other's 1" in printed and "Only in" not in printed
     assert script("compare_runs.py", run.path, gaussian.path).count("Only in") == 4
+
+
+def test_the_forecasts_agree_with_the_mock_data_challenge(script, tmp_path):
+    script("forecasts.py", tmp_path)
+    ratios = pd.read_csv(tmp_path / "forecasts.csv", index_col=0)["ratio"]
+    assert list(ratios["MLDC 1.2.1"]) == pytest.approx([1] * 6, abs=0.04)

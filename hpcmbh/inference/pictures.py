@@ -69,7 +69,7 @@ def pictures(observation: Observation, sources: Sequence[Source]) -> dict[str, A
     lowest = max(grid.band[0] / (1 - _HALF_WIDTH), _FEWEST_CYCLES / (grid.size * grid.cadence))
     centres = np.geomspace(min(lowest, highest / 2), highest, _ROWS)
     psd = observation.product(sources).psd(grid.frequencies)
-    whitening = np.sqrt(2 / (grid.cadence * psd * grid.size))
+    whitening = np.sqrt(2 / (grid.cadence * psd * grid.length))
     planes = {
         name: _excess_power(grid, (own * whitening).astype(np.complex64), centres)
         for name, own in both.items()

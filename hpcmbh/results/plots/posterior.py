@@ -14,6 +14,7 @@ from hpcmbh.results.plots.branches import Columns, in_best_mode, on_one_branch
 from hpcmbh.results.plots.canvas import BLUE, COLOURS, TRUTH, Scale, density, legend, panels
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import Values
+from hpcmbh.results.tables import rounded
 
 _PANEL, _MARGIN, _GAP = 1.15, 1.0, 0.06
 _TRACE_POINTS = 250
@@ -129,8 +130,10 @@ def source_frame(run: Run, source: int = 0) -> Figure:
     for axes, (name, values) in zip(grid, draws.items(), strict=True):
         scale = _scale(name, draws, truth, "" if name == "redshift" else "solMass")
         _marginal(axes, scale, values, truth.get(name))
-        low, median, high = scale(np.quantile(values, [0.05, 0.5, 0.95]))
-        axes.set_title(f"{median:.4g} ({low:.4g} to {high:.4g})", fontsize=9)
+        low, median, high = (
+            rounded(x, values.std()) for x in np.quantile(values, [0.05, 0.5, 0.95])
+        )
+        axes.set_title(f"{median} ({low} to {high})", fontsize=8)
     return figure
 
 

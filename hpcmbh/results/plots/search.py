@@ -61,14 +61,16 @@ def search_chains(run: Run, source: int | None = None, *, chains: int = len(COLO
     figure, grid = panels(len(names), 3 if len(names) > 4 else 2, 2.3)
     for axes, name in zip(grid, names, strict=True):
         values = np.concatenate([trace[name] for trace in traces])
-        scale = Scale.of(name, values, [injected[name]] if name in injected else [])
+        ends = [values.min(), values.max(), injected.get(name, values[-1])]
+        scale = Scale.of(name, values, ends)
+        style = "." if name.startswith("ecliptic") else "-"  # the sky hops between its modes
         for trace, colour in zip(traces, cycle(COLOURS)):
-            axes.plot(trace["step"], scale(trace[name]), color=colour, linewidth=0.7, alpha=0.8)
+            axes.plot(trace["step"], scale(trace[name]), style, color=colour, lw=0.7, ms=2)
         if name in injected:
             axes.axhline(scale(injected[name]), **TRUTH | {"color": "black", "linestyle": "--"})
         if name == "SNR" and source is None:
             threshold = np.sqrt(2 * run.store["search"]["threshold"])
-            scale = Scale.of(name, values, [threshold])
+            scale = Scale.of(name, values, [*ends, threshold])
             axes.axhline(scale(threshold), color="black", linestyle=":", label="threshold")
         scale.apply(axes, "y")
         axes.set_xlabel("step", fontsize=9)
