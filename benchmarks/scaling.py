@@ -45,8 +45,17 @@ def real_result(job):
     from hpcmbh.campaign.conduct import science
     from hpcmbh.job.resolve import resolve
 
-    job, _ = resolve(job, overrides=["sample.effective_samples=200"])
-    results = science().analyse(job, science().simulate(job, None)[0], Runner(), None)
+    job, _ = resolve(
+        job,
+        overrides=[
+            "sample.effective_samples=200",
+            "data.draw=1",
+            "sources.mbhb.count=1",
+            "data.injections=[]",
+            "data.snr=50",
+        ],
+    )
+    results = science().analyse(job, science().simulate(job, 0)[0], Runner(), None)
     del results["search"]["chains"]
     return encode(results)
 
@@ -112,10 +121,10 @@ def measure(pool, options):
         f"({1e3 * merging[1] / count:.2f} of CPU)\n"
         f"{count} tasks: at most {files} segments, and {growth:.0f} MB more peak memory"
     )
-    wall, cpu = clocked(swaps, runner, 300, 0.0)
-    swap_cost = cpu / 300 / workers
+    wall, cpu = clocked(swaps, runner, 100, 0.0)
+    swap_cost = cpu / 100 / workers
     print(
-        f"a swap: {1e6 * swap_cost:.0f} us of the master's CPU a worker; {wall / 0.3:.2f} ms in all"
+        f"a swap: {1e6 * swap_cost:.0f} us of the master's CPU a worker; {10 * wall:.2f} ms in all"
     )
 
     lengths = draw_lengths(10 * workers, options.seconds)
@@ -126,9 +135,9 @@ def measure(pool, options):
         f"{predict(lengths, workers, task_cost, merge_cost):.1%} predicted"
     )
     print(
-        f"rungs that sleep 10 ms between swaps: efficiency "
-        f"{200 * 0.01 / clocked(swaps, runner, 200, 0.01)[0]:.1%} measured, "
-        f"{0.01 / (0.01 + workers * swap_cost):.1%} predicted"
+        f"rungs that sleep 100 ms between swaps: efficiency "
+        f"{50 * 0.1 / clocked(swaps, runner, 50, 0.1)[0]:.1%} measured, "
+        f"{0.1 / (0.1 + workers * swap_cost):.1%} predicted"
     )
     for ranks in (200, 2000):
         cases = [(10_000, 10), (10_000, 60), (100_000, 60)]
@@ -144,8 +153,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("job", nargs="?", default="case-a")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--tasks", type=int, default=2000, help="for timing the master")
-    parser.add_argument("--seconds", type=float, default=2.0, help="of a mean sleeping task")
+    parser.add_argument("--tasks", type=int, default=1000, help="for timing the master")
+    parser.add_argument("--seconds", type=float, default=4.0, help="of a mean sleeping task")
     options = parser.parse_args()
     with signals.handled(), launcher.one_thread(), open_pool(options.workers) as pool:
         return pool.wait() if pool.is_worker() else measure(pool, options)

@@ -17,7 +17,7 @@ import cloudpickle
 from schwimmbad.pool import BasePool
 
 from hpcmbh.campaign import signals
-from hpcmbh.campaign.worker import TICK, Desk, Kind, Message, stall_limit
+from hpcmbh.campaign.worker import TICK, Desk, Kind, stall_limit
 from hpcmbh.errors import InputError, Interrupted, RunError
 
 Task = tuple[str, tuple[Any, ...]]
@@ -34,11 +34,15 @@ class Reply(NamedTuple):
 
     worker: int
     task: str
-    kind: Kind
+    kind: int
     value: Any
 
 
-def _pickled(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+def _pickled(
+    function: Callable[..., Any], arguments: tuple[Any, ...], plain: bool = False
+) -> bytes:
+    if plain:
+        return pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
     # What a module defines goes by reference; what a notebook or a script defines, by value.
     return bytes(cloudpickle.dumps((function, arguments)))
 
@@ -108,9 +112,11 @@ class Pool(BasePool):
         self.running[worker] = name
         self._heard[worker] = self._listened
 
-    def _start(self, worker: int, function: Callable[..., Any], task: Task) -> None:
+    def _start(
+        self, worker: int, function: Callable[..., Any], task: Task, plain: bool = False
+    ) -> None:
         signals.check()
-        payload = _pickled(function, task[1])
+        payload = _pickled(function, task[1], plain)
         self._book(worker, task[0])
         self._send(worker, payload)
 
@@ -120,11 +126,11 @@ class Pool(BasePool):
         self._listened += min(time.monotonic() - began, 2 * TICK)
         replies = []
         for worker, payload in messages:
-            message: Message = pickle.loads(payload)
-            self._heard[worker], self._cpu_seconds[worker] = self._listened, message.cpu_seconds
-            if message.kind != Kind.ALIVE and worker in self.running:
-                replies.append(Reply(worker, self.running[worker], message.kind, message.value))
-            if message.kind >= Kind.DONE:
+            kind, value, self._cpu_seconds[worker] = pickle.loads(payload)
+            self._heard[worker] = self._listened
+            if kind != Kind.ALIVE and worker in self.running:
+                replies.append(Reply(worker, self.running[worker], kind, value))
+            if kind >= Kind.DONE:
                 self.running.pop(worker, None)
         return replies
 
@@ -194,11 +200,16 @@ class Pool(BasePool):
         self._gather()
 
     @signals.deferred()
-    def pinned(self, function: Callable[..., Any], tasks: Sequence[Task]) -> list[Any]:
-        """Run task ``i`` on worker ``i``, all at once, and return their values."""
+    def pinned(
+        self, function: Callable[..., Any], tasks: Sequence[Task], *, plain: bool = False
+    ) -> list[Any]:
+        """Run task ``i`` on worker ``i``, all at once, and return their values.
+
+        ``plain`` is faster, for tasks that hold nothing which a notebook or a script defines.
+        """
         self._gather()
         for worker, task in enumerate(tasks):
-            self._start(worker, function, task)
+            self._start(worker, function, task, plain)
         values = self._gather()
         return [values[worker] for worker in range(len(tasks))]
 
@@ -246,7 +257,7 @@ class InProcessPool(Pool):
         self._task: bytes | None = None
 
     def _take_partial(self, message: bytes) -> None:
-        self._deliver([Reply(0, self.running[0], Kind.PARTIAL, pickle.loads(message).value)])
+        self._deliver([Reply(0, self.running[0], Kind.PARTIAL, pickle.loads(message)[1])])
 
     def _send(self, worker: int, task: bytes) -> None:
         self._task = task

@@ -70,7 +70,7 @@ class Residents:
         used = min(self._pool.size, self._count)
         name = f"{self._name}.{verb}"
         tasks = [(name, (self._group, *common, each[i::used])) for i in range(used)]
-        return self._pool.pinned(function, tasks)
+        return self._pool.pinned(function, tasks, plain=function is _call)
 
     def call(self, method: str, arguments: Sequence[Arguments]) -> list[Any]:
         """Call a method of every resident, each with its own arguments, and return the results."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from hpcmbh.campaign import signals
 from hpcmbh.errors import InputError, Interrupted
@@ -41,16 +41,9 @@ class Kind(IntEnum):
     STOPPED = 5
 
 
-class Message(NamedTuple):
-    """From a worker to the master."""
-
-    kind: Kind
-    value: Any = None
-    cpu_seconds: float = 0.0
-
-
 def _packed(kind: Kind, value: Any = None) -> bytes:
-    return pickle.dumps(Message(kind, value, time.process_time()), pickle.HIGHEST_PROTOCOL)
+    """Return a message to the master. Plain types pickle fastest."""
+    return pickle.dumps((int(kind), value, time.process_time()), pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass
