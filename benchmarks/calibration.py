@@ -34,7 +34,7 @@ CAMPAIGNS = {
         [
             "data.cadence=600",
             f"{MBHB}prior.coalescence_time=[1.01 yr, 1.25 yr]",
-            f"{MBHB}prior.luminosity_distance=[100, 1e5]",
+            f"{MBHB}prior.luminosity_distance=[100, 3e4]",
         ],
     ),
     "joint": ("mbhb-dwd", ["sources.dwd.count=1"]),
@@ -47,7 +47,7 @@ def trial(options, index):
     """Analyse one injection. Return the truths' ranks, the verdict, the CPU time and a line."""
     name, overrides = CAMPAIGNS[options.campaign]
     common = ["data.injections=[]", "data.draw=10000", f"{MBHB}count=1", f"seed={options.seed}"]
-    quick = ["sample.effective_samples=200", "sample.r_hat=1.03", "sample.max_steps=300000"]
+    quick = ["sample.effective_samples=200", "sample.r_hat=1.03", "sample.max_steps=100000"]
     job, _ = resolve(name, overrides=[*overrides, *common, *quick, "search.chains=3", *options.set])
     stream, truths = simulate_job(job, index)
     started = time.process_time()

@@ -81,6 +81,12 @@ class Ladders:
         picks = np.linspace(0, self.length - 1, min(each, self.length)).round().astype(int)
         return stacked([stacked(parts)[picks] for parts in self._draws])
 
+    def carry_on_from(self, other: "Ladders") -> None:
+        """Skip burn-in by taking over the frozen ladders of the same block with coarser nodes."""
+        self.outcomes, self.lessons, self.steps = other.outcomes, other.lessons, other.steps
+        self.learning, self._thinning = False, other._thinning
+        self._draws = [[] for _ in self.outcomes]
+
     def orders(self) -> dict[str, Round]:
         """Return each ladder's next round, by its key."""
         if self.learning:

@@ -265,7 +265,11 @@ class Sampling:
             if digest(refined) == digest(blocks) or self._refinements == _REFINEMENTS:
                 break
             self._runner.say("the fast likelihood is not accurate enough; refining it")
-            blocks, self._refinements = refined, self._refinements + 1
+            coarse, blocks, self._refinements = self._ladders, refined, self._refinements + 1
+            self._start(blocks)
+            for new, old in zip(self._ladders, coarse, strict=True):
+                if new is not old:
+                    new.carry_on_from(old)
         self._reweight()
         return self._anchored + self._labelled_free()
 

@@ -93,7 +93,7 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         starts = rows[len(modes) :][space.allows_scale(source_at(space, rows[len(modes) :]))]
         rows = np.vstack([rows, *block.training[place : place + 1]])
         tolerance = NODE_TOLERANCE / block.fineness
-        interpolants.append(Interpolant(product, source, source_at(space, rows), tolerance))
+        interpolants.append(Interpolant(product, space, source, source_at(space, rows), tolerance))
         patches[str(place)] = {
             "patch": interpolants[-1].patch(residual)._asdict(),
             "modes": modes,

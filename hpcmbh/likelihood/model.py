@@ -8,6 +8,7 @@ one noise-free signal on a sparse rule, which maps the posterior cheaply before 
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -45,6 +46,7 @@ from hpcmbh.sampling.target import (
     FOCUS,
     GROUP,
     LOG_PRIOR,
+    MAX_DIMENSION,
     OFFSET,
     POSITION,
     POWER,
@@ -70,6 +72,7 @@ _MEMBER = np.dtype(
         *((name, "i8") for name in ("alone", "centre", "couplings", "change")),
         *((name, "f8") for name in ("offset", "centre_power")),
         ("known", "f8", SOURCE_SIZE),
+        ("bounds", "f8", (2, MAX_DIMENSION)),
         ("coefficients", "f8", COEFFICIENT_COUNT),
         ("work", "f8", BUFFER_SIZE),
     ]
@@ -85,7 +88,11 @@ def _prepare(space: Struct, position: Pointer, coefficients: Pointer) -> None:
 
 
 def _log_prior(context: int, group: int, position: Pointer) -> float:
-    return log_prior(_view(context + _STRIDE * group).space, position)
+    member = _view(context + _STRIDE * group)
+    for i in range(member.space.dimension):
+        if not member.bounds[0, i] <= position[i] <= member.bounds[1, i]:
+            return -math.inf
+    return log_prior(member.space, position)
 
 
 def _draw(context: int, group: int, position: Pointer) -> int:
@@ -206,6 +213,7 @@ class Member:
     def __init__(self, product: InnerProduct, space: Space, role: int, **facts: object) -> None:
         self.record = np.zeros((), _MEMBER)
         self.record["role"], self.record["space"] = role, space.record[0]
+        self.record["bounds"] = [[-np.inf], [np.inf]]
         self._arrays: list[object] = []
         by_distance = space.waveform.scale_name == "luminosity_distance"
         usual = Group(
@@ -277,6 +285,7 @@ class Member:
             record,
             np.sum(whitened**2),
         )
+        member.record["bounds"][:, : space.dimension] = patch.bounds
         member.record["alone"] = by_column(patch.pull + whitened @ patch.factor)
         member.record["centre"] = by_column(patch.centre)
         member.record["change"] = member.hold(np.zeros(2 * size))

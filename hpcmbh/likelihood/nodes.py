@@ -4,7 +4,7 @@ Signals near a reference span few dimensions. A greedy search through a training
 of real signals, and as many nodes, at which any such signal's values fix its coefficients
 (empirical interpolation). With v the values' real and imaginary parts, and u the interpolating
 functions, ln L = w.v - v.G.v / 2, where w = (d|u) and G = (u|u) use the exact inner product.
-This is the true likelihood of the interpolated signal, so it has no false peaks.
+This is the true likelihood of the interpolated signal, so it can never exceed the best fit by much.
 """
 
 from typing import NamedTuple
@@ -15,12 +15,15 @@ from scipy.linalg import lu
 from hpcmbh.compiled import Pointer, Struct, doubles, internal, pointer, sum_outer
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.snapshots import Snapshots
+from hpcmbh.likelihood.space import Space
 from hpcmbh.likelihood.sparse import sparse_rule
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import AXIS_END, BASIS, CHUNK, evaluate_chunk
 
 MAX_NODES = 256
 _CANDIDATE_POINTS = 400
+# How far a position may stray beyond the training set, in units of that set's extent.
+_ROOM = 8.0
 
 
 class Patch(NamedTuple):
@@ -28,12 +31,14 @@ class Patch(NamedTuple):
 
     ``factor.T @ factor`` is G. ``centre`` is the reference's v in each channel, and ``pull`` is
     (residual|u), so ln L gains ``pull.dv - |factor @ dv|^2 / 2`` as v moves from there by dv.
+    Positions must stay within ``bounds``: far away, some other signal may have the same v.
     """
 
     nodes: np.ndarray
     factor: np.ndarray
     centre: np.ndarray
     pull: np.ndarray
+    bounds: np.ndarray
 
 
 def _real_pairs(matrix: np.ndarray) -> np.ndarray:
@@ -66,12 +71,17 @@ class Interpolant:
     def __init__(
         self,
         product: InnerProduct,
+        space: Space,
         reference: Source,
         training: Source,
         tolerance: float,
     ) -> None:
         grid, waveform = product.grid, reference.waveform
         self._grid, self._reference = grid, reference
+        positions = np.array([space.position(shape) for shape in training.shape])
+        room = _ROOM * np.ptp(positions, axis=0)
+        room[-2:] = np.inf  # any sky
+        self._bounds = np.array([positions.min(axis=0) - room, positions.max(axis=0) + room])
         margin = 0
         if waveform.axis == "time":
             ends = [waveform.coefficients(s, grid.settings)[AXIS_END] for s in training.shape]
@@ -99,7 +109,8 @@ class Interpolant:
         root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
         factor = np.asarray(np.linalg.qr(root @ self._mixing, mode="r"))
         centre = self._reference.analytic(grid.settings, self.nodes, grid.channels).view(float)
-        return Patch(
+        pull = self.snapshots.correlate(residual) @ self._mixing
+        return Patch(self.nodes, factor, centre, pull, self._bounds)
             self.nodes,
             factor,
             centre,

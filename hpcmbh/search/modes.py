@@ -10,12 +10,14 @@ from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_weights
-from hpcmbh.sampling.target import SOURCES, Amplitudes
+from hpcmbh.sampling.target import LOG_LIKELIHOOD, POWER, SOURCES, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer, fits
 
 ANTIPODE = 6
 """Which of the eight sky modes is the antipode, counting the signal's own as 0."""
-_TRAINING_SIZE = 320
+_TRAINING_SIZE, _WALKS = 360, 6
+# However hot, a walk keeps this squared SNR, so that it stays on its peak.
+_FAINTEST_POWER = 80.0
 _WALKING = {Move.FISHER: 0.85, Move.WIDE: 0.05, Move.SYMMETRY: 0.1}
 
 
@@ -65,14 +67,19 @@ def training_set(
     With a ``scale``, the prior on the amplitude is uniform over that range instead.
     """
     facts = {"amplitudes": Amplitudes.UNIFORM_SCALE, "scale": scale} if scale else {}
-    drawn, each = [modes], max(_TRAINING_SIZE // len(modes), 80) // 4
+    drawn, each = [modes], max(_TRAINING_SIZE // len(modes), 60) // _WALKS
     for row in modes:
         model = Model([Member.mimic(product, space, source_at(space, row), **facts)])
-        chain = Chain(model, model.state(row[None]))
+        chain, (group,) = Chain(model, model.state(row[None])), model.groups
+        own_heat = min(heat, row[POWER] / _FAINTEST_POWER)
         set_weights(chain.proposals[0], _WALKING)
-        for _ in range(4):
-            group = model.groups[0]
-            covariance = group.covariance(group.curvature(chain.sources[0]), 1 / heat)
+        for _ in range(_WALKS):
+            covariance = group.covariance(group.curvature(chain.sources[0]), 1 / own_heat)
             set_covariance(chain.proposals[0], covariance)
-            drawn.append(chain.advance(1 / heat, 2 * each, rng)[1::2, SOURCES:])
+            states = chain.advance(1 / own_heat, 3 * each, rng)[2::3]
+            # A walk that loses most of the signal has left for the rest of the prior.
+            near = states[:, LOG_LIKELIHOOD] > -0.3 * row[POWER]
+            drawn.append(states[near, SOURCES:])
+            if not near[-1]:
+                chain.sources[0] = row
     return np.vstack(drawn)

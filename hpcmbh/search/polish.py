@@ -60,15 +60,17 @@ def polish(
     value, power = product.log_likelihood(data, spectrum), product(spectrum, spectrum)
     heat = max(LEAST_HEAT, 2e-5 * power * rough)
     for _ in range(_ATTEMPTS):
-        slack = LEAST_SLACK + 2e-3 * power * rough
+        slack = min(LEAST_SLACK, power / 8) + 2e-3 * power * rough
         modes, losses = find_modes(product, space, source, slack, rng)
         modes, losses = modes[losses < slack], losses[losses < slack]
         rows = training_set(product, space, modes, heat, (0.0, 3 * float(source.scale)), rng)
         training = source_at(space, np.vstack([rows, visited]))
-        patch = Interpolant(product, source, training, 0.01 * np.sqrt(heat)).patch(data - spectrum)
+        interpolant = Interpolant(product, space, source, training, 0.01 * np.sqrt(heat))
+        patch = interpolant.patch(data - spectrum)
         model = Model([Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)])
         gains, peaks = zip(
-            *(_climb(model, space, mode, heat / 2, rng) for mode in modes), strict=True
+            *(_climb(model, space, mode, min(heat / 2, power / 300), rng) for mode in modes),
+            strict=True,
         )
         best, visited = int(np.argmax(gains)), np.vstack([visited, *peaks])
         found = source_at(space, peaks[best])
