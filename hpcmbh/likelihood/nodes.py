@@ -111,11 +111,6 @@ class Interpolant:
         centre = self._reference.analytic(grid.settings, self.nodes, grid.channels).view(float)
         pull = self.snapshots.correlate(residual) @ self._mixing
         return Patch(self.nodes, factor, centre, pull, self._bounds)
-            self.nodes,
-            factor,
-            centre,
-            self.snapshots.correlate(residual) @ self._mixing,
-        )
 
     def coupling(self, other: "Interpolant") -> np.ndarray:
         """Return the inner products of this source's interpolating functions with another's."""
