@@ -29,6 +29,8 @@ _BURN_IN_DRAWS = 800
 _THINNINGS = (1, 2, 4, 8, 20, 40, 80, 160)
 _FIRST_DRAWS, _MOST_SWEEPS = 320, 6400
 _MOST_CHECKED_DRAWS = 400
+# With more, the master's time on each swap outweighs what splitting the ladders gains.
+_MOST_SWAPPING_WORKERS = 24
 
 
 def ladder_round(
@@ -152,10 +154,11 @@ def advance(runner: Runner, active: Sequence[Ladders], label: str) -> None:
         {key: (ladders.block, ladders.nodes, own) for key, own in ladders.orders().items()}
         for ladders in active
     ]
-    if runner.workers > sum(map(len, tasks)):
-        for ladders in active:
-            ladders.absorb(_split_round(runner, ladders))
-        return
+    if len(active) == 1 and len(tasks[0]) < runner.workers:
+        rungs = len(tasks[0]) * len(active[0].lessons[0])
+        if min(runner.workers, rungs) <= _MOST_SWAPPING_WORKERS:
+            active[0].absorb(_split_round(runner, active[0]))
+            return
     everything = {key: task for own in tasks for key, task in own.items()}
     results = runner.map(ladder_round, everything, label=label)
     for ladders, own in zip(active, tasks, strict=True):

@@ -74,7 +74,7 @@ class Sampling:
             for detection, snr in zip(search.detections, snrs, strict=True):
                 (self._anchored if snr >= ANCHOR_SNR else self._faint).append(detection)
         self._refinements, self._reweighted = 0, False
-        self._ladders: list[Ladders] = []
+        self.ladders: list[Ladders] = []
         self._traps: list[Source] = []
 
     def _free(self) -> tuple[dict[str, tuple[int, int]], list[Source]]:
@@ -106,7 +106,7 @@ class Sampling:
 
     def _start(self, blocks: Sequence[Block]) -> None:
         """Start the ladders of those blocks that have none yet."""
-        known = {digest(ladders.block): ladders for ladders in self._ladders}
+        known = {digest(ladders.block): ladders for ladders in self.ladders}
         new = [block for block in blocks if digest(block) not in known]
         for ladders in start(self._observation, self._runner, new):
             known[digest(ladders.block)] = ladders
@@ -120,7 +120,7 @@ class Sampling:
                         f"a source was found at {name} {source.parameters()[name]:.3g}, outside "
                         f"the prior; widen sources.{kind}.prior.{name}"
                     )
-        self._ladders = [known[digest(block)] for block in blocks]
+        self.ladders = [known[digest(block)] for block in blocks]
 
     def _anchor(self, loud: list[Any]) -> None:
         """Anchor sources that the sampler found and the search did not."""
@@ -156,7 +156,7 @@ class Sampling:
         """
         wanted = margin * self._sample.effective_samples
         each = max(int(_DRAWS_AN_EFFECTIVE_SAMPLE * wanted / self._sample.ladders), _FEWEST_DRAWS)
-        lengths = dict.fromkeys(self._ladders, float(each))
+        lengths = dict.fromkeys(self.ladders, float(each))
         verdicts: dict[Ladders, dict[str, Any]] = {}
         self._runner.progress("effective samples", 0, int(wanted))
         while lengths:
@@ -173,9 +173,9 @@ class Sampling:
                 for own in lengths
                 if not (self._met(verdicts[own], margin) or self._spent(own))
             }
-        each = min(each, *(ladders.length for ladders in self._ladders))
-        self._draws = [ladders.draws(each) for ladders in self._ladders]
-        self._verdicts = assess_all(self._runner, self._ladders, self._draws)
+        each = min(each, *(ladders.length for ladders in self.ladders))
+        self._draws = [ladders.draws(each) for ladders in self.ladders]
+        self._verdicts = assess_all(self._runner, self.ladders, self._draws)
         return True
 
     def _surprised(self, verdicts: Sequence[dict[str, Any]]) -> bool:
@@ -192,7 +192,7 @@ class Sampling:
 
     def _errors(self, involved: Sequence[int], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return `likelihood_errors` of some blocks at some draws."""
-        blocks = [self._ladders[index].block for index in involved]
+        blocks = [self.ladders[index].block for index in involved]
         parts = np.array_split(
             picks, int(np.clip(len(picks) * self._cost(involved) / 3e7, 4, len(picks)))
         )
@@ -206,7 +206,7 @@ class Sampling:
         return float(self._observation.stream.size * max(sources, 1))
 
     def _check(self) -> None:
-        everything = range(len(self._ladders))
+        everything = range(len(self.ladders))
         count = int(np.clip(_CHECK_COST / self._cost(everything), *_CHECKED_DRAWS))
         picks = np.linspace(0, len(self._draws[0]) - 1, count).round().astype(int)
         self._own, self._cross = self._errors(everything, picks)
@@ -214,7 +214,7 @@ class Sampling:
     def _refined(self) -> list[Block]:
         """Return the blocks, with finer nodes for those whose error is too large."""
         blocks = []
-        for ladders, draws, errors in zip(self._ladders, self._draws, self._own.T, strict=True):
+        for ladders, draws, errors in zip(self.ladders, self._draws, self._own.T, strict=True):
             block, rows = ladders.block, sources_of(draws)[1]
             # With free sources, only a draw that has none shows the nodes' error.
             picks = np.linspace(0, len(draws) - 1, len(errors)).round().astype(int)
@@ -246,8 +246,8 @@ class Sampling:
             picks = resampled((own + cross / 2).sum(axis=1), self._sample.ladders, rng)
             for index in involved:
                 self._draws[index] = self._draws[index][picks]
-            self._verdicts = assess_all(self._runner, self._ladders, self._draws)
-            if all(map(self._met, self._verdicts)) or any(map(self._spent, self._ladders)):
+            self._verdicts = assess_all(self._runner, self.ladders, self._draws)
+            if all(map(self._met, self._verdicts)) or any(map(self._spent, self.ladders)):
                 return
             margin *= 2
 
@@ -256,7 +256,7 @@ class Sampling:
         blocks = self._blocks()
         while True:
             self._start(blocks)
-            verdicts = burn_in(self._observation, self._runner, self._ladders)
+            verdicts = burn_in(self._observation, self._runner, self.ladders)
             if self._surprised(verdicts) or not self._converge(1.0, alert=True):
                 blocks = self._blocks()
                 continue
@@ -265,16 +265,16 @@ class Sampling:
             if digest(refined) == digest(blocks) or self._refinements == _REFINEMENTS:
                 break
             self._runner.say("the fast likelihood is not accurate enough; refining it")
-            coarse, blocks, self._refinements = self._ladders, refined, self._refinements + 1
+            coarse, blocks, self._refinements = self.ladders, refined, self._refinements + 1
             self._start(blocks)
-            for new, old in zip(self._ladders, coarse, strict=True):
+            for new, old in zip(self.ladders, coarse, strict=True):
                 if new is not old:
                     new.carry_on_from(old)
         self._reweight()
         return self._anchored + self._labelled_free()
 
     def _sampled(self) -> list[Sampled]:
-        triples = zip(self._ladders, self._draws, self._verdicts, strict=True)
+        triples = zip(self.ladders, self._draws, self._verdicts, strict=True)
         return [Sampled(own.block, draws, v["labels"], v["scores"]) for own, draws, v in triples]
 
     def _labelled_free(self) -> list[Detection]:
@@ -300,7 +300,7 @@ class Sampling:
         sample, count = self._sample, self._sample.ladders
         tasks = [
             (own.block, own.nodes, lessons[0], part)
-            for own, draws in zip(self._ladders, self._draws, strict=True)
+            for own, draws in zip(self.ladders, self._draws, strict=True)
             for lessons, part in zip(own.lessons, np.split(draws, count), strict=True)
         ]
         sources = [detection.source for detection in detections]
@@ -312,8 +312,8 @@ class Sampling:
             "ess": min(verdict["ess"] for verdict in self._verdicts),
             "r_hat": max(verdict["r_hat"] for verdict in self._verdicts),
             "source_count_error": max(verdict["count_error"] for verdict in self._verdicts),
-            "steps": sum(ladders.steps for ladders in self._ladders),
-            **tempering(self._ladders),
+            "steps": sum(ladders.steps for ladders in self.ladders),
+            **tempering(self.ladders),
             "fast_likelihood": {
                 "errors": errors,
                 "rms": np.sqrt(np.mean(errors**2)),

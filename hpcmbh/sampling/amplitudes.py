@@ -70,6 +70,8 @@ def _solve_upper(factor: Pointer, x: Pointer) -> None:
 def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
     """Find the tempered Gaussian's Cholesky factor, peak and height (the F-statistic)."""
     ridge = 1e-13 * beta * (quadratic[SQUARE] + quadratic[SQUARE + 10])
+    # Where the antenna is nearly blind, F alone would fit noise with an absurd amplitude.
+    restraint = beta / s.high**2 if s.form == _MAXIMISE_ALL else 0.0
     s.root_determinant, s.height = 1.0, 0.0
     for i in range(4):
         s.linear[i] = beta * quadratic[LINEAR + i]
@@ -84,7 +86,7 @@ def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
                 s.factor[4 * i + j] = entry / s.factor[5 * j]
                 value -= s.factor[4 * i + j] * s.peak[j]
             else:
-                s.factor[5 * i] = math.sqrt(max(entry, ridge))
+                s.factor[5 * i] = math.sqrt(max(entry + restraint, ridge))
         s.peak[i] = value / s.factor[5 * i]
         s.height += 0.5 * s.peak[i] ** 2
         s.root_determinant *= s.factor[5 * i]

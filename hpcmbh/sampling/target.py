@@ -59,7 +59,7 @@ class Amplitudes(IntEnum):
     MAXIMISE_TWO = 2
     """Scale and phase are maximised: Cornish & Porter's mini F-statistic (Eq. 60)."""
     MAXIMISE_ALL = 3
-    """The F-statistic (their Eq. 38)."""
+    """The F-statistic (their Eq. 38), with amplitudes far above the prior's held back."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ def fits(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values[:, LINEAR:SQUARE],
         values[:, SQUARE:OFFSET].reshape(-1, 4, 4),
     )
-    ridge = 1e-12 * np.einsum("kii->k", square) + 1e-300
+    ridge = 1e-12 * np.einsum("kii->k", square) + model.groups[0].scale[1] ** -2
     amplitudes = np.linalg.solve(square + ridge[:, None, None] * np.eye(4), linear[..., None])[
         ..., 0
     ]
@@ -45,8 +45,9 @@ def fits(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positions,
         amplitudes,
     )
-    rows[:, POWER] = np.einsum("ki,ki->k", amplitudes, linear)
-    return values[:, OFFSET] + rows[:, POWER] / 2, rows
+    rows[:, POWER] = np.einsum("ki,kij,kj->k", amplitudes, square, amplitudes)
+    fit = np.einsum("ki,ki->k", amplitudes, linear) - rows[:, POWER] / 2
+    return values[:, OFFSET] + fit, rows
 
 
 class Annealer:

@@ -1,0 +1,115 @@
+"""What the speed benchmarks share: jobs, a runner that times its tasks, and timed commands."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+
+import numpy as np
+
+from hpcmbh.campaign.analysis_sampling import Sampling
+from hpcmbh.campaign.analysis_search import Search
+from hpcmbh.campaign.runner import Runner
+from hpcmbh.inference.blocks import block_model
+from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.inference.verification import likelihood_errors
+from hpcmbh.job.resolve import resolve
+from hpcmbh.likelihood.model import quadratics
+from hpcmbh.sampling.target import AMPLITUDES, POSITION, sources_of
+
+ONE_SOURCE = "sources.mbhb.count=1"
+_TDI = {"detector": "lisa", "noise": "scird-v1"}
+_ANGLES = {"inclination": np.pi / 3, "psi": 1.2, "phase": 0.7}
+_ANGLES |= {"ecliptic_longitude": 1.0, "ecliptic_latitude": 0.6}
+_MERGER = {"mass_1": 2e6, "mass_2": 1e6, "chi_1": 0.5, "chi_2": 0.3, "luminosity_distance": 1e5}
+_LINE = {"frequency": 3e-3, "frequency_derivative": 1e-16, "amplitude": 1e-22}
+_YEAR = {"duration": "1 yr", "cadence": 15, "noise": "none"}
+# The two sources on which the peers are timed.
+PHENOMD = _TDI | {
+    "data": _YEAR | {"injections": [_MERGER | _ANGLES | {"coalescence_time": "0.8 yr"}]},
+    "sources": {"mbhb": {"count": 1, "prior": {"coalescence_time": ["0.79 yr", "0.81 yr"]}}},
+}
+WHITE_DWARF = _TDI | {
+    "data": _YEAR | {"injections": [_LINE | _ANGLES]},
+    "sources": {
+        "mbhb": {"count": 0},
+        "dwd": {"count": 1, "prior": {"frequency": [2.9e-3, 3.1e-3]}},
+    },
+}
+
+
+class Stopwatch(Runner):
+    """Runs tasks in this process, and adds up their CPU time by label."""
+
+    def __init__(self):
+        super().__init__()
+        self.seconds = Counter()
+
+    def map(self, function, tasks, *, label):
+        started = time.process_time()
+        results = super().map(function, tasks, label=label)
+        self.seconds[label] += time.process_time() - started
+        return results
+
+
+class Measured:
+    """A job's search, and on request its sampling, each with its CPU time."""
+
+    def __init__(self, job, *overrides):
+        self.job = resolve(job, overrides=overrides)[0]
+        self.stream, self.truths = simulate_job(self.job)
+        started = time.process_time()
+        self.observation, self.runner = Observation(self.job, self.stream), Stopwatch()
+        self.runner.share(self.observation)
+        self.search = Search(self.observation, self.runner)
+        self.search.run()
+        self.search_seconds = time.process_time() - started
+
+    def sample(self):
+        """Sample. The time counts everything after the search: nodes, burn-in and checks too."""
+        started = time.process_time()
+        sampling = Sampling(self.observation, self.runner, self.search)
+        detections = sampling.run()
+        self.sampling_seconds = time.process_time() - started
+        self.posterior, self.sources = sampling.results(detections, np.arange(len(detections)))
+        self.ladders = sampling.ladders[0]
+        self.model = block_model(self.observation, self.ladders.block, self.ladders.nodes)
+        return self
+
+    def node_likelihood(self, draws=300):
+        """Return the microseconds that a likelihood takes, and its worst error over some draws."""
+        states = self.ladders.draws(draws // self.job.sample.ladders)
+        errors = likelihood_errors(self.observation, [self.ladders.block], [states])["own"]
+        positions = sources_of(states)[1][:, POSITION:AMPLITUDES]
+        return microseconds(self.model, np.tile(positions, (100, 1))), abs(errors).max()
+
+
+def microseconds(model, positions):
+    """Return the least time, of five tries, that a model's likelihood takes at a position."""
+    times = []
+    for _ in range(5):
+        started = time.process_time()
+        quadratics(model, 0, positions)
+        times.append(time.process_time() - started)
+    return 1e6 * min(times) / len(positions)
+
+
+def command(*arguments, cold=False):
+    """Run hpcmbh in a scratch folder. Return its wall time, and its largest process in MB."""
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {"NUMBA_CACHE_DIR": f"{folder}/cache"} if cold else {}
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, "-m", "hpcmbh", *map(str, arguments)],
+            cwd=folder,
+            env=os.environ | cache,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"hpcmbh {arguments} failed")
+        return time.perf_counter() - started, usage.ru_maxrss / 1024
