@@ -38,9 +38,9 @@ def _excess_power(grid: Grid, whitened: np.ndarray, centres: np.ndarray) -> np.n
     """Return a constant-Q transform's power above the noise's mean, in its standard deviations."""
     picture, period = np.empty((len(centres), _COLUMNS), np.float32), grid.length * grid.cadence
     for row, centre in zip(picture, centres, strict=True):
-        ends = centre * (1 + _HALF_WIDTH * np.array([-1, 1]))
-        band = slice(*np.searchsorted(grid.frequencies, ends))
-        taper = np.cos(np.pi / 2 * (grid.frequencies[band] / centre - 1) / _HALF_WIDTH)
+        reach = max(_HALF_WIDTH * centre, 2 / period)
+        band = slice(*np.searchsorted(grid.frequencies, [centre - reach, centre + reach]))
+        taper = np.cos(np.pi / 2 * (grid.frequencies[band] - centre) / reach)
         length = fft.next_fast_len(max(len(taper), 4 * _COLUMNS))
         filtered = fft.ifft(whitened[:, band] * taper.astype(np.float32), length, norm="forward")
         power = (abs(filtered) ** 2).mean(axis=0) / np.sum(taper**2)
@@ -67,7 +67,7 @@ def pictures(observation: Observation, sources: Sequence[Source]) -> dict[str, A
         both = {n: grid.transform(own.strain) for n, own in zip(both, streams, strict=True)}
     highest = grid.frequencies[-1] / (1 + _HALF_WIDTH)
     lowest = max(grid.band[0] / (1 - _HALF_WIDTH), _FEWEST_CYCLES / (grid.size * grid.cadence))
-    centres = np.geomspace(min(lowest, highest / 2), highest, _ROWS)
+    centres = np.geomspace(max(min(lowest, highest / 2), grid.frequencies[0]), highest, _ROWS)
     psd = observation.product(sources).psd(grid.frequencies)
     whitening = np.sqrt(2 / (grid.cadence * psd * grid.length))
     planes = {

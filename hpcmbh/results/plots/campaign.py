@@ -103,12 +103,12 @@ def errors_against_snr(run: Run) -> Figure:
     expected = "the posterior's 90% width / 3.29" if sampled else "the Fisher matrix's error"
     for axes, (name, own) in zip(grid, rows.items(), strict=True):
         snrs, misses, widths = np.array(own).T
-        axes.plot(snrs, misses, "x", color=ORANGE, ms=4, label="best fit less injected")
+        axes.plot(snrs, misses, "x", color=ORANGE, ms=4, label="|best fit − injected|")
         axes.plot(snrs, widths, ".", color=BLUE, label=expected)
         ends = np.array([snrs.min(), snrs.max()])
         axes.plot(ends, np.nanmedian(widths * snrs) / ends, color=GREY, lw=0.8, label="1 / SNR")
-        unit = "fraction" if _MEASURED[name] else UNITS[name]
-        axes.set(xlabel="injected SNR", ylabel=titled(f"{word(name)} error", unit))
+        label = titled(f"{word(name)} error", "fraction" if _MEASURED[name] else UNITS[name])
+        axes.set(xlabel="injected SNR", ylabel=label)
         logarithmic(axes, "x")
         logarithmic(axes, "y")
     legend(figure)

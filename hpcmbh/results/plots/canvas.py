@@ -52,8 +52,8 @@ def legend(figure: Figure, **options: Any) -> None:
         handles, labels = axes.get_legend_handles_labels()
         named |= dict(zip(labels, handles, strict=True))
     if named:
-        options = {"loc": "upper center", "ncols": 8, "borderaxespad": 0.1} | options
-        figure.legend(named.values(), named.keys(), frameon=False, **options)
+        usual: dict[str, Any] = {"loc": "upper center", "ncols": 8, "borderaxespad": 0.1}
+        figure.legend(named.values(), named.keys(), frameon=False, **usual | options)
 
 
 def power_of_ten(exponent: int) -> str:

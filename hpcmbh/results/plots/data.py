@@ -54,7 +54,7 @@ def time_frequency(run: Run) -> Figure:
     edges = np.append(centres / half, centres[-1] * half)
     norm = LogNorm(1, np.clip(planes["data"].max(), 30, 300))
     for axes, name in zip(both, ("data", "residual"), strict=True):
-        excess = np.maximum(planes[name], norm.vmin)
+        excess = np.maximum(planes[name], 1)
         mesh = axes.pcolormesh(days, edges, excess, norm=norm, cmap="GnBu", rasterized=True)
         axes.set(xlabel="time [days]", ylabel=f"{name}: frequency [mHz]")
         logarithmic(axes, "y")

@@ -48,7 +48,7 @@ def corner(run: Run, source: int = 0, names: Sequence[str] | None = None) -> Fig
     side = _MARGIN + count * panel + 0.15
     figure = Figure((side, side))
     # Only the lower triangle is made: corner.corner's blank panels cost as much as the others.
-    for row, column in zip(*np.tril_indices(count), strict=True):
+    for row, column in np.transpose(np.tril_indices(count)).tolist():
         place = _MARGIN + panel * np.array([column, count - 1 - row])
         axes = figure.add_axes(tuple(np.append(place, [panel - _GAP] * 2) / side))
         x, y, across, up = names[column], names[row], scales[column], scales[row]

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpcmbh.errors import InputError
-from hpcmbh.results.plots.canvas import COLOURS, TRUTH, Scale, legend, logarithmic, panels
+from hpcmbh.results.plots.canvas import COLOURS, Scale, legend, logarithmic, panels
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import Source
 
 Trace = dict[str, np.ndarray]
-_SHOWN = ("chirp_mass", "reduced_mass", "coalescence_time", "frequency", "frequency_derivative")
-_SHOWN += ("ecliptic_longitude", "ecliptic_latitude")
+_SHOWN = ["chirp_mass", "reduced_mass", "coalescence_time", "frequency", "frequency_derivative"]
+_SHOWN += ["ecliptic_longitude", "ecliptic_latitude"]
 
 
 def _batches(run: Run) -> list[list[str]]:
@@ -67,7 +67,7 @@ def search_chains(run: Run, source: int | None = None, *, chains: int = len(COLO
         for trace, colour in zip(traces, cycle(COLOURS)):
             axes.plot(trace["step"], scale(trace[name]), style, color=colour, lw=0.7, ms=2)
         if name in injected:
-            axes.axhline(scale(injected[name]), **TRUTH | {"color": "black", "linestyle": "--"})
+            axes.axhline(scale(injected[name]), color="black", linestyle="--", label="injected")
         if name == "SNR" and source is None:
             threshold = np.sqrt(2 * run.store["search"]["threshold"])
             scale = Scale.of(name, values, [*ends, threshold])
@@ -75,7 +75,7 @@ def search_chains(run: Run, source: int | None = None, *, chains: int = len(COLO
         scale.apply(axes, "y")
         axes.set_xlabel("step", fontsize=9)
         if run.job["search"]["schedule"] == "paper":
-            axes.set_xlim(traces[0]["step"][[0, -1]])
+            axes.set_xlim(*traces[0]["step"][[0, -1]])
             logarithmic(axes, "x")
         else:
             axes.locator_params("x", nbins=4)
