@@ -7,7 +7,7 @@ from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
-from hpcmbh.sampling.target import AMPLITUDES, POSITION, POWER, SOURCE_SIZE, Amplitudes
+from hpcmbh.sampling.target import POSITION, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer
 from hpcmbh.search.modes import find_modes, training_set
 
@@ -17,7 +17,7 @@ LEAST_SLACK = 30.0
 """A mode that loses less ln L than this without noise may still matter with it."""
 _ATTEMPTS = 8
 # A best fit outside the prior on the scale is kept only if that prior would cost more ln L.
-_PRIOR_LOSS, _CONSTRAINED_HEAT = 8.0, 0.05
+_PRIOR_LOSS = 3.0
 
 
 def _climb(
@@ -34,12 +34,15 @@ def _climb(
 def _within_scale_prior(
     product: InnerProduct, space: Space, patch: Patch, row: np.ndarray, rng: np.random.Generator
 ) -> Source:
-    """Return the best fit near a row whose amplitude, or distance, the prior allows."""
-    chain = Annealer(Model([Member.anchored(product, space, patch)]), space, rng, CLIMBING)
-    chain.best, size, (low, high) = row.copy(), source_at(space, row).scale, space.scale
-    chain.best[AMPLITUDES:POWER] *= np.clip(size, 1.01 * low, 0.99 * high) / size
-    chain.freeze(30.0, _CONSTRAINED_HEAT)
-    return source_at(space, chain.best)
+    """Hold a row's amplitudes back ever harder, until its best fit is one that the prior allows."""
+    for restraint in 2.0 ** np.arange(1, 6):
+        facts = {"amplitudes": Amplitudes.MAXIMISE_ALL, "scale": (0, space.scale[1] / restraint)}
+        row = _climb(
+            Model([Member.anchored(product, space, patch, **facts)]), space, row, 0.3, rng
+        )[1]
+        if source_at(space, row).scale <= space.scale[1]:
+            break
+    return source_at(space, row)
 
 
 def polish(
@@ -82,13 +85,9 @@ def polish(
             break
         heat = max(LEAST_HEAT, min(gains[best] / 5, 4 * heat))
         rough = rough and gains[best] > 20 * LEAST_HEAT
-    if not space.allows_scale(source):
-        # Nearly degenerate amplitudes can fit noise with an absurd scale, for little gain.
-        usual = rows[np.argmin(abs(np.log(source_at(space, rows).scale / space.scale[1] * 2)))]
-        fits = [
-            _within_scale_prior(product, space, patch, row, rng) for row in (peaks[best], usual)
-        ]
-        losses = value - np.array([product.log_likelihood(data, grid.spectrum(s)) for s in fits])
-        if losses.min() < _PRIOR_LOSS and space.allows_scale(allowed := fits[np.argmin(losses)]):
+    if source.scale > space.scale[1]:
+        # Nearly degenerate amplitudes can fit noise with too large a scale, for little gain.
+        allowed = _within_scale_prior(product, space, patch, peaks[best], rng)
+        if value - product.log_likelihood(data, grid.spectrum(allowed)) < _PRIOR_LOSS:
             return allowed
     return source
