@@ -9,6 +9,7 @@ from astropy import units
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import hpcmbh
 from hpcmbh import limits
 from hpcmbh.data.files import write_stream
 from hpcmbh.data.stream import Stream
@@ -252,3 +253,14 @@ def test_any_value_at_any_key_is_refused_or_round_trips(key, value):
     assert resolve(parse_yaml(to_yaml(job), "job")[0])[0] == job
     for population in (job.sources.mbhb, job.sources.dwd):
         assert all(-math.inf < low < high < math.inf for low, high in population.prior.values())
+
+
+def test_second_generation_noise_is_not_taken_for_the_first(tmp_path):
+    made = {"detector": "lisa", "tdi_generation": 2, "data": {"duration": "5 d", "cadence": 10}}
+    path = tmp_path / "tdi.csv"
+    hpcmbh.simulate(made, path)  # a table has nowhere to state its generation
+    with pytest.raises(InputError, match="tdi_generation: 2"):
+        resolve("ldc", data=path)
+    assert resolve("ldc", data=path, overrides=["tdi_generation=2"])[0].tdi_generation == 2
+    hpcmbh.simulate(made | {"tdi_generation": 1}, path)
+    assert resolve("ldc", data=path)[0].tdi_generation is None

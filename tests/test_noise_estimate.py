@@ -4,7 +4,7 @@ import functools
 import numpy as np
 import pytest
 
-from hpcmbh.data.noise_estimate import contradiction, estimate_noise, tdi_generation_of
+from hpcmbh.data.noise_estimate import estimate_noise, tdi_generation_of
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.physics.constants import DAY
@@ -97,12 +97,7 @@ def test_the_generation_shows_at_any_level(generation, cadence):
     assert tdi_generation_of(estimate_noise(simulate(psd, 14, cadence))) == generation
 
 
-def test_contradictions_are_named():
-    estimate = estimate_noise(simulate(SANGRIA))
-    assert contradiction(estimate, "sangria") is None
-    assert contradiction(estimate_noise(simulate(SANGRIA, 0.01, 1.0)), "sangria") is None
-    assert "generation 1, not 2" in contradiction(estimate, "sangria", tdi_generation=2)
-    assert "times the curve mldc" in contradiction(estimate, "mldc")
+def test_white_noise_is_of_neither_generation():
     assert tdi_generation_of(estimate_noise(simulate(np.ones_like))) is None
 
 

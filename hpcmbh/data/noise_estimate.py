@@ -9,7 +9,7 @@ import scipy
 from hpcmbh.data.noise_estimate_bands import FOREGROUND, FULL_BINS, Bands, measure_bands
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
-from hpcmbh.physics.constants import DAY, SPEED_OF_LIGHT, YEAR
+from hpcmbh.physics.constants import DAY, SPEED_OF_LIGHT
 from hpcmbh.physics.noise import LISA_ARM_LENGTH, TDI_CURVES, noise_psd, tdi_transfer
 
 _FEWEST_SAMPLES = 512
@@ -83,37 +83,6 @@ def tdi_generation_of(estimate: NoiseEstimate) -> int | None:
     if best > 1 or other < 1.5 * best:
         return None
     return 1 if first < second else 2
-
-
-def contradiction(
-    estimate: NoiseEstimate,
-    curve: str,
-    *,
-    confusion: bool | None = None,
-    tdi_generation: int = 1,
-    duration: float = YEAR,
-    tolerance: float = 3.0,
-) -> str | None:
-    """Say how the noise contradicts a named curve, or return None if it does not.
-
-    It does if, over most of some octave, the two differ by more than the factor ``tolerance``.
-    """
-    found = tdi_generation_of(estimate) if curve in TDI_CURVES else None
-    if found not in (None, tdi_generation):
-        return f"the noise has the shape of TDI generation {found}, not {tdi_generation}"
-    f = _comparable(estimate)
-    f = f[f > FULL_BINS * estimate.frequencies[0]]  # the table starts at the first Fourier bin
-    if len(f) == 0:
-        return None
-    named = noise_psd(
-        curve, f, confusion=confusion, tdi_generation=tdi_generation, duration=duration
-    )
-    octaves = np.array_split(np.c_[f, estimate.at(f) / named], max(len(f) // 8, 1))
-    medians = np.array([np.median(octave, axis=0) for octave in octaves])
-    frequency, ratio = medians[np.argmax(abs(np.log(medians[:, 1])))]
-    if 1 / tolerance <= ratio <= tolerance:
-        return None
-    return f"near {1e3 * frequency:.2g} mHz the noise power is {ratio:.2g} times the curve {curve}"
 
 
 def _comparable(estimate: NoiseEstimate) -> np.ndarray:

@@ -43,6 +43,7 @@ def resolve(
         stream = _read_files(parsed, draft)
         fill_defaults(parsed, stream)
         check_consistency(parsed, stream)
+        _check_generation(parsed, stream)
         return Job.model_validate(parsed.model_dump()), stream
     except ValidationError as error:
         mistakes = [_as_mistake(details) for details in error.errors()[:_SHOWN_MISTAKES]]
@@ -86,6 +87,24 @@ def _read_files(job: Job, draft: Draft) -> Stream | None:
             "and one on the command line to the working directory",
         )
     return read_stream(job.data, job.detector or None)
+
+
+def _check_generation(job: Job, stream: Stream | None) -> None:
+    """Refuse to assume first-generation TDI when nobody said so and the noise says otherwise."""
+    if stream is None or job.detector != "lisa" or job.tdi_generation or stream.tdi_generation:
+        return
+    from hpcmbh.data.noise_estimate import estimate_noise, tdi_generation_of
+
+    try:
+        found = tdi_generation_of(estimate_noise(stream, around=stream.start, lines=False))
+    except InputError:  # there is no noise to judge by
+        return
+    if found == 2:
+        raise Mistake(
+            ("tdi_generation",),
+            "neither the job nor the file states the generation, and the noise has the shape of "
+            "second-generation TDI, not the default first; write tdi_generation: 2 (or 1, to insist)",
+        )
 
 
 def _locate(path: Path, key: Key, draft: Draft) -> Path:
