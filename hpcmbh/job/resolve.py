@@ -103,7 +103,7 @@ def _check_generation(job: Job, stream: Stream | None) -> None:
         raise Mistake(
             ("tdi_generation",),
             "neither the job nor the file states the generation, and the noise has the shape of "
-            "second-generation TDI, not the default first; write tdi_generation: 2 (or 1, to insist)",
+            "second-generation TDI, not the default first; write tdi_generation: 2, or 1 to insist",
         )
 
 
