@@ -80,7 +80,7 @@ def main(folder: Path, steps: int = 100_000) -> None:
         acceptance,
         *(own["acceptance"]["fisher"] for own in others),
     ]
-    save_table(table.round(2), folder, "cornish-porter-chains")
+    save_table(table.astype(float).round(2), folder, "cornish-porter-chains")
 
 
 if __name__ == "__main__":

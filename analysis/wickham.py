@@ -86,6 +86,7 @@ def main(folder: Path) -> None:
         counts = {"sources.mbhb.count": holes, "sources.dwd.count": dwarfs}
         runs[model] = campaign("mbhb-dwd", folder / f"wickham-{model}", counts | NEAR_THE_LINE)
     truths = {truth.kind: truth.parameters for truth in runs["B+W"].truths}
+    truths["dwd"]["psi"] += np.pi  # the same signal, with L as in Table 1
     for number, (kind, names) in FIGURES.items():
         curves = {}
         for model, run in runs.items():
