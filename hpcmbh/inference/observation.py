@@ -33,6 +33,9 @@ Kept = TypeVar("Kept")
 _STRETCH, _LEAD_IN, _LEAD_OUT = 30 * DAY, 8 * DAY, 2 * DAY
 _ROOM = {"spectrum": 20, "residual": 2, "series": 1, "curve": 200, "product": 4, "tiles": 2}
 _ROOM["free model"] = 1
+# A long inspiral raises the estimate at low frequencies, and hides itself. There the Galaxy has few
+# bright lines, so a named curve caps the estimate, with room for the seasons.
+_TRUSTED_BELOW, _TRUSTED_TO = 5e-4, 1.6
 _SPECTRA_BYTES = 4e8
 
 
@@ -164,6 +167,9 @@ class Observation:
             curves = [self._estimate(sources, time) for time in times]
             knots = np.unique(np.concatenate([curve.frequencies for curve in curves]))
             highest = np.max([curve.at(knots) for curve in curves], axis=0)
+            if self.job.noise.curve != "estimate":
+                slow = (knots > 0) & (knots < _TRUSTED_BELOW)
+                highest[slow] = np.minimum(highest[slow], _TRUSTED_TO * self.curve(knots[slow]))
             return curves[0]._replace(frequencies=knots, psd=highest).at
         level = self.level(sources)
         return lambda frequencies: level**2 * self.curve(frequencies)

@@ -30,7 +30,8 @@ ILLUSTRATED = 20
 
 _CAPTIONS: dict[Callable[..., Figure], str] = {
     plots.spectrum: "Power, averaged over the channels and in narrow bands. With every source "
-    "subtracted, the residual should follow the noise curve.",
+    "subtracted, the residual should follow the noise curve. An estimated curve is the highest "
+    "month's, and so lies a little above it.",
     plots.time_frequency: "The whitened data, and below it the residual. Noise alone makes an even "
     "speckle; a track that remains is a source that was missed or poorly fitted.",
     plots.search_chains: "Search chains, one a colour. Those that end together found one peak.",

@@ -1,7 +1,9 @@
 """One source's posterior."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
+from typing import Literal
 
 import numpy as np
 from corner import hist2d
@@ -16,7 +18,7 @@ from hpcmbh.results.run import Run
 from hpcmbh.results.sources import Values
 from hpcmbh.results.tables import rounded
 
-_PANEL, _MARGIN, _GAP = 1.15, 1.0, 0.06
+_PANEL, _MARGIN, _GAP = 1.15, 1.15, 0.08
 _TRACE_POINTS = 250
 _FRAME_MASSES = ("mass_1", "mass_2", "chirp_mass")
 
@@ -38,6 +40,17 @@ def _marginal(axes: Axes, scale: Scale, values: np.ndarray, truth: float | None)
         axes.axvline(scale(truth), **TRUTH)
     scale.apply(axes, "x")
     return height
+
+
+def _label(axes: Axes, scale: Scale, which: Literal["x", "y"], panel: float) -> None:
+    """Label an outer panel of the corner plot, clear of its neighbours and in line with them."""
+    replace(scale, label=scale.label.replace(" [", "\n[")).apply(axes, which, 3)
+    axes.tick_params(which, labelsize=8, labelrotation=45 * (which == "x"))
+    away = -0.55 / panel
+    if which == "x":
+        axes.xaxis.set_label_coords(0.5, away)
+    else:
+        axes.yaxis.set_label_coords(away, 0.5)
 
 
 def corner(run: Run, source: int = 0, names: Sequence[str] | None = None) -> Figure:
@@ -77,13 +90,11 @@ def corner(run: Run, source: int = 0, names: Sequence[str] | None = None) -> Fig
             if column:
                 axes.set_yticks([])
             else:
-                up.apply(axes, "y", 3)
+                _label(axes, up, "y", panel)
         if row < count - 1:
             axes.set(xticks=[], xlabel="")
         else:
-            across.apply(axes, "x", 3)
-        if row == count - 1 or not column:
-            axes.tick_params(labelsize=8)
+            _label(axes, across, "x", panel)
     legend(figure, loc="upper right", ncols=1, borderaxespad=1)
     return figure
 
@@ -116,7 +127,7 @@ def marginals(run: Run, source: int = 0, names: Sequence[str] | None = None) -> 
 def _in_source_frame(values: Columns | Values) -> dict[str, np.ndarray]:
     redshifts = redshift(values["luminosity_distance"])
     masses = {name: values[name] / (1 + redshifts) for name in _FRAME_MASSES if name in values}
-    return {"redshift": redshifts} | {f"source-frame {n}": mass for n, mass in masses.items()}
+    return {"redshift": redshifts} | {f"rest {n}": mass for n, mass in masses.items()}
 
 
 def source_frame(run: Run, source: int = 0) -> Figure:
