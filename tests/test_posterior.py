@@ -47,7 +47,7 @@ def test_the_joint_model_finds_one_of_each():
 @pytest.mark.parametrize(("black_holes", "white_dwarfs", "sigma"), [(1, 0, 1.10), (0, 1, 2.67)])
 def test_a_wrong_model_puts_what_it_lacks_into_sigma(black_holes, white_dwarfs, sigma):
     fixed = f"sources.mbhb.count={black_holes}", f"sources.dwd.count={white_dwarfs}"
-    run = Analysed("mbhb-dwd", *QUICK, *fixed)
+    run = Analysed("mbhb-dwd", *QUICK, *fixed, "sample.ladders=2", "sample.max_steps=20000")
     assert run.posterior["sigma"]["median"] == pytest.approx(sigma, abs=0.05)
 
 

@@ -83,9 +83,13 @@ def test_swaps_conserve_the_states_and_have_the_right_odds():
 
 
 def amplitude_problem(name):
-    """Return N and M for a source that is well measured, face-on, degenerate or faint."""
+    """Return N and M for a source that is well measured, face-on, degenerate, faint or railing."""
     rng = np.random.default_rng(2)
-    truth = {"face-on": [3.0, 1.0, 0.0, 0.0], "faint": [0.0] * 4}.get(name, [1.5, 0.5, -0.3, 0.4])
+    truth = {
+        "face-on": [3.0, 1.0, 0.0, 0.0],
+        "faint": [0.0] * 4,
+        "railing": [7.0, 3.0, 2.0, 0.0],
+    }.get(name, [1.5, 0.5, -0.3, 0.4])
     design = rng.normal(size=(2 if name == "degenerate" else 6, 4)) * (
         0.3 if name == "faint" else 1.3
     )
@@ -96,7 +100,7 @@ def amplitude_problem(name):
 
 
 @pytest.mark.parametrize("form", [Amplitudes.UNIFORM_SCALE, Amplitudes.UNIFORM_DISTANCE])
-@pytest.mark.parametrize("name", ["measured", "face-on", "degenerate", "faint"])
+@pytest.mark.parametrize("name", ["measured", "face-on", "degenerate", "faint", "railing"])
 def test_amplitudes_have_the_posterior_and_evidence_of_a_brute_force_sum(name, form):
     quadratic, rng, size = amplitude_problem(name), np.random.default_rng(3), 2_000_000
     scale = rng.uniform(0.5, 8, size) if form == 0 else 1 / rng.uniform(1 / 8, 2, size)

@@ -125,6 +125,25 @@ def _conditional(
 
 
 @inline
+def _within_prior(
+    s: Struct, n1: float, n2: float, m11: float, m12: float, m22: float
+) -> tuple[float, float, float, float, float]:
+    """Return a Gaussian for z that hugs the prior's edge, if its own peak is well beyond that."""
+    determinant = m11 * m22 - m12 * m12
+    x, y = (m22 * n1 - m12 * n2) / determinant, (m11 * n2 - m12 * n1) / determinant
+    size = math.sqrt(x * x + y * y)
+    x, y = x / size, y / size
+    edge, stiffness = min(max(size, s.low), s.high), m11 * x * x + 2 * m12 * x * y + m22 * y * y
+    if s.form == _MAXIMISE_TWO or not stiffness * (size - edge) ** 2 > 4 or size < s.low / 2:
+        return n1, n2, m11, m12, m22
+    depth = 1 / (stiffness * (size - edge))  # over which the likelihood falls by e; it has a sign
+    extra = 1 / (2 * depth) ** 2 - stiffness
+    m11, m12, m22 = m11 + extra * x * x, m12 + extra * x * y, m22 + extra * y * y
+    x, y = x * (edge - depth), y * (edge - depth)
+    return m11 * x + m12 * y, m12 * x + m22 * y, m11, m12, m22
+
+
+@inline
 def _orientation(a: Pointer) -> tuple[float, float, float, float, float]:
     """Return |z|, c and the amplitudes at z = 1."""
     right, left = math.sqrt(a[0] ** 2 + a[1] ** 2), math.sqrt(a[2] ** 2 + a[3] ** 2)
@@ -138,6 +157,7 @@ def _orientation(a: Pointer) -> tuple[float, float, float, float, float]:
 def _place(s: Struct, right: float, real: float, imag: float, x: float, y: float) -> None:
     """Set the trial to an orientation's best z, plus (x, y) standard deviations."""
     n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
+    n1, n2, m11, m12, m22 = _within_prior(s, n1, n2, m11, m12, m22)
     second = m22 - m12 * m12 / m11
     y = (n2 - m12 / m11 * n1) / second + y / math.sqrt(second)
     x = (n1 - m12 * y) / m11 + x / math.sqrt(m11)
@@ -186,8 +206,12 @@ def _weigh(s: Struct) -> float:
     """Return the trial's weight over exp(height). Leave each proposal's density in ``shares``."""
     scale, cosine, right, real, imag = _orientation(s.trial)
     n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
+    x, y = s.trial[0] / right, s.trial[1] / right
+    deficit = s.height - n1 * x - n2 * y + 0.5 * (m11 * x * x + m22 * y * y) + m12 * x * y
+    n1, n2, m11, m12, m22 = _within_prior(s, n1, n2, m11, m12, m22)
     determinant = m11 * m22 - m12 * m12
-    best = 0.5 * (m22 * n1 * n1 - 2 * m12 * n1 * n2 + m11 * n2 * n2) / determinant
+    x, y = x - (m22 * n1 - m12 * n2) / determinant, y - (m11 * n2 - m12 * n1) / determinant
+    distance = 0.5 * (m11 * x * x + m22 * y * y) + m12 * x * y
     if s.form == _MAXIMISE_TWO:
         # Under this prior, the integral over z equals the maximum over z.
         prior = math.sqrt(determinant) / (2 * _TAU**2)
@@ -198,15 +222,11 @@ def _weigh(s: Struct) -> float:
     else:
         prior = 1 / (2 * _TAU**2 * scale**3 * (1 / s.low - 1 / s.high))
     # Each density is divided by the likelihood relative to its peak.
-    oriented = math.sqrt(determinant) / _TAU**2 * math.exp(s.height - best)
+    oriented = math.sqrt(determinant) / _TAU**2 * math.exp(deficit - distance)
     s.shares[0] = s.root_determinant / _TAU**2 * scale**2 * (1 - cosine**2) ** 3 / 64
     s.shares[1] = oriented / s.cap if 1 - s.side * cosine < s.cap else 0.0
     s.shares[2] = oriented / 2
-    s.shares[3] = s.shares[0]
-    if s.faint:
-        x, y = s.trial[0] / right, s.trial[1] / right
-        fit = n1 * x + n2 * y - 0.5 * (m11 * x * x + m22 * y * y) - m12 * x * y
-        s.shares[3] = prior * math.exp(s.height - fit)
+    s.shares[3] = prior * math.exp(deficit) if s.faint else s.shares[0]
     return float(prior / (s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3]))
 
 
