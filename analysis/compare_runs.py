@@ -46,7 +46,7 @@ def overlay(run: hpcmbh.Run, other: hpcmbh.Run) -> Figure:
         for axes, name in zip(row.subplots(1, len(names)), names, strict=True):
             scale = Scale.of(name, np.concatenate([draws[name] for draws in both.values()]))
             for label, draws in both.items():
-                axes.hist(scale(draws[name]), 40, scale.limits, True, histtype="step", label=label)
+                axes.stairs(*np.histogram(scale(draws[name]), 40, scale.limits, True), label=label)
             scale.apply(axes, "x", 3)
             axes.set_yticks([])
         row.supylabel(f"source {index}")

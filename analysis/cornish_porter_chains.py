@@ -50,7 +50,9 @@ def marginals(chain: pd.DataFrame, truth: dict[str, float], errors: dict[str, fl
     figure, points = Figure((11, 7.5), layout="constrained"), np.linspace(-4, 4, 200)
     for index, (name, values) in enumerate(chain.items()):
         axes, mean, width = figure.add_subplot(3, 3, index + 1), values.mean(), values.std()
-        axes.hist((values - mean) / width, 40, (-4, 4), density=True, alpha=0.5, label="chain")
+        axes.hist(
+            (values - mean) / width, 40, range=(-4, 4), density=True, alpha=0.5, label="chain"
+        )
         axes.plot(points, stats.norm.pdf(points, 0, errors[name] / width), "k--", label="Fisher")
         axes.axvline((truth[name] - mean) / width, color="C1", label="injected")
         axes.set(xlim=(-4, 4), xlabel=f"{name} [standard deviations]", yticks=[])
