@@ -13,7 +13,7 @@ import hpcmbh
 from hpcmbh.job.parameters import canonical_masses
 from hpcmbh.physics.names import derived
 from hpcmbh.results.catalogue import LDC_COLUMNS
-from hpcmbh.results.sources import Source, Truth, match
+from hpcmbh.results.sources import PERIODS, Source, Truth, match
 
 
 def read_truths(path: str) -> list[Truth]:
@@ -26,6 +26,7 @@ def read_truths(path: str) -> list[Truth]:
         if {"mass_1", "mass_2"} <= values.keys():
             light, heavy = sorted((values["mass_1"], values["mass_2"]))
             values |= canonical_masses({"mass_1": heavy, "mass_2": light})
+        values |= {name: values[name] % PERIODS[name] for name in PERIODS.keys() & values.keys()}
         kind = "dwd" if "frequency" in values else "mbhb"
         if kind == "mbhb" and not {"chirp_mass", "coalescence_time"} <= values.keys():
             raise hpcmbh.InputError(

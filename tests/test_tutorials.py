@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def follow(page, folder):
-    """Save each block that starts with a file's name, and run the others. Return what they print."""
+    """Save each block that starts with a file's name, run the others, and return their output."""
     python, printed = shlex.quote(sys.executable), ""
     commands = f'python() {{ {python} "$@"; }}; hpcmbh() {{ python -m hpcmbh "$@"; }}\n'
     text = (ROOT / "docs" / page).read_text()

@@ -12,7 +12,7 @@ from hpcmbh.physics.names import UNITS, derived
 Values = dict[str, float]
 DERIVED = ("mass_1", "mass_2", "total_mass", "reduced_mass")
 """The masses that follow from the chirp mass and the mass ratio."""
-_PERIODS = {"ecliptic_longitude": 2 * np.pi, "psi": np.pi, "phase": 2 * np.pi}
+PERIODS = {"ecliptic_longitude": 2 * np.pi, "psi": np.pi, "phase": 2 * np.pi}
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Truth:
     def read(cls, group: Mapping[str, Any]) -> "Truth":
         """Read one from the store, with its angles in the ranges that the results use."""
         values = dict(group["parameters"])
-        values |= {name: values[name] % period for name, period in _PERIODS.items()}
+        values |= {name: values[name] % period for name, period in PERIODS.items()}
         return cls(group["kind"], float(group["snr"]), derived(values))
 
 
