@@ -16,6 +16,7 @@ from scipy import stats
 
 from hpcmbh.campaign.analysis import analyse
 from hpcmbh.campaign.runner import Runner
+from hpcmbh.errors import InputError
 from hpcmbh.inference.simulation import simulate_job
 from hpcmbh.job.resolve import resolve
 
@@ -51,7 +52,10 @@ def trial(options, index):
     job, _ = resolve(name, overrides=[*overrides, *common, *quick, "search.chains=3", *options.set])
     stream, truths = simulate_job(job, index)
     started = time.process_time()
-    posterior = analyse(job, stream, Runner())["posterior"]
+    try:
+        posterior = analyse(job, stream, Runner())["posterior"]
+    except InputError as refusal:
+        return {}, False, time.process_time() - started, f"{index}: refused, since {refusal}"
     seconds = time.process_time() - started
     ranks = {
         f"{truth['kind']}.{name}": np.mean(posterior["rows"][truth["kind"]][name] < value)

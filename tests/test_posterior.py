@@ -155,15 +155,14 @@ def test_white_dwarfs_in_coloured_noise_of_unknown_level():
 
 def test_two_mergers_an_hour_apart_in_tdi_data_of_unknown_noise():
     angles = {"ecliptic_latitude": 0.4, "inclination": 1.0, "psi": 0.3, "phase": 2.0, "chi_1": 0.6}
-    first = {"mass_1": 2e6, "mass_2": 9e5, "coalescence_time": 5.5e6, "ecliptic_longitude": 1.0}
+    first = {"mass_1": 2e6, "mass_2": 9e5, "coalescence_time": 5.5072e6, "ecliptic_longitude": 1.0}
     second = {"mass_1": 3e6, "mass_2": 2e6, "coalescence_time": 5.5036e6, "ecliptic_longitude": 4.0}
     injections = [
         own | angles | {"chi_2": -0.2, "luminosity_distance": 8e4} for own in (first, second)
     ]
     data = {"start": 5e6, "duration": "10 d", "cadence": 5, "injections": injections}
-    run = Analysed(
-        {"detector": "lisa", "noise": "estimate", "data": data}, "search.chains=4", QUICK[0]
-    )
+    job = {"detector": "lisa", "noise": {"curve": "sangria", "level": "estimated"}, "data": data}
+    run = Analysed(job, "search.chains=4", QUICK[0])
     assert len(run.sources) == 2 and run.excess() > -0.5 and run.posterior["converged"]
     for index, truth in enumerate(sorted(run.truths, key=lambda truth: -truth["snr"])):
         assert inside(

@@ -8,7 +8,7 @@ integral is estimated from one draw of each of four proposals, weighted by the b
 0. the Gaussian;
 1. an orientation (c, delta) near face-on, and then z from its two-dimensional Gaussian;
 2. any orientation, and then z likewise;
-3. the prior if the source is faint, or else the Gaussian again.
+3. the prior if the source is faint or the Gaussian peaks outside it, or else the Gaussian again.
 
 The estimate is unbiased, so a chain that accepts on it is exact (pseudo-marginal sampling).
 Densities here are per d^2z dc d(delta).
@@ -265,7 +265,8 @@ def integrate(
         _copy(s.peak, a)
         return float(base + s.height)
     _find_cap(s)
-    s.faint = s.height < _FAINT and s.form != _MAXIMISE_TWO
+    beyond = not s.low < _orientation(s.peak)[0] < s.high
+    s.faint = (s.height < _FAINT or beyond) and s.form != _MAXIMISE_TWO
     total, taken = 0.0, -1
     if keep:
         _copy(a, s.trial)

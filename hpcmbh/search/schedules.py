@@ -7,7 +7,7 @@ import numpy as np
 from hpcmbh.likelihood.model import Member, Model
 from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.sampling.target import POSITION, Amplitudes
-from hpcmbh.search.annealer import FROZEN, Annealer
+from hpcmbh.search.annealer import CLIMBING, FROZEN, Annealer
 from hpcmbh.search.modes import images
 from hpcmbh.search.scan import Scanner
 from hpcmbh.search.seeding import chirp_seeds, line_seeds
@@ -15,7 +15,7 @@ from hpcmbh.search.seeding import chirp_seeds, line_seeds
 Annealing = Literal["frequency", "simulated"]
 
 _NEGLIGIBLE_POWER = 5e-4
-_SKIES = 48
+_SKIES, _CLIMBED_SKIES, _WORTH_CLIMBING = 48, 12, 35.0
 _BLOCK = 96
 
 # The paper's settings (sections 4.2 and 5.1).
@@ -109,6 +109,24 @@ def _anneal(chain: _Search, blocks: int, first_snr: float, cuts: np.ndarray | No
         chain.run(_BLOCK, heat)
 
 
+def _other_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np.ndarray]:
+    """Climb greedily from random skies, and return the highest peak of all.
+
+    A long signal's true sky can be a narrow peak, which a hot chain passes over for a broad one.
+    """
+    climber, heat = Annealer(chain.model, chain.space, chain.rng, CLIMBING), peak[0] / 200
+    position = peak[1][POSITION : POSITION + chain.space.dimension]
+    for start in chain.any_sky(position, _CLIMBED_SKIES)[1:] if peak[0] > _WORTH_CLIMBING else ():
+        climber.start(start[None])
+        for _ in range(3):
+            if climber.best_log_likelihood > 0:
+                climber.reshape(4 * heat)
+                climber.run(64, heat / 2)
+        if climber.best_log_likelihood > peak[0]:
+            peak = climber.best_log_likelihood, climber.best
+    return peak
+
+
 def _best_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np.ndarray]:
     """Anneal from each twin of a peak, where the masses and time must change with the sky."""
     position = peak[1][POSITION : POSITION + chain.space.dimension]
@@ -118,7 +136,7 @@ def _best_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np
             _anneal(chain, 3, 12.0)
             if chain.best_log_likelihood > peak[0]:
                 peak = chain.best_log_likelihood, chain.best
-    return peak
+    return _other_sky(chain, peak)
 
 
 def _finish(chain: _Search) -> tuple[float, np.ndarray]:
