@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 from analysed import Analysed
 
+from hpcmbh.campaign.analysis_search import Detection, Search
+from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.simulation import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.pn2 import PN2
 
 
 @pytest.mark.parametrize("schedule", ["adaptive", "paper"])
@@ -76,3 +80,21 @@ def test_noise_stronger_than_its_curve_is_refused():
             made=["noise.sigma=2"],
             until="search",
         )
+
+
+@pytest.mark.parametrize("apart", [0.0, 2e6])
+def test_two_fits_are_merged_only_if_they_are_one_signal(apart):
+    (given,) = resolve("case-a")[0].data.injections
+    other = given.parameters | {"coalescence_time": given.parameters["coalescence_time"] - apart}
+    job = resolve(
+        "case-a", overrides={"data.injections": [given.parameters, other], "search.chains": 2}
+    )[0]
+    observation, runner = Observation(job, simulate_job(job)[0]), Runner()
+    runner.share(observation)
+    search = Search(observation, runner)
+    search.thresholds, search._lookalikes = {"mbhb": 32.0}, (0, 1)
+    search.detections = [
+        Detection(Source.from_parameters(PN2, own)) for own in (given.parameters, other)
+    ]
+    search._challenge(observation.stretches(), 1)
+    assert len(search.detections) == (2 if apart else 1)

@@ -12,6 +12,7 @@ from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
 from hpcmbh.inference.description import describe_residual
 from hpcmbh.inference.detection import (
+    advantage,
     agreement,
     clusters,
     fit,
@@ -22,11 +23,14 @@ from hpcmbh.inference.detection import (
 )
 from hpcmbh.inference.observation import Observation, Stretch
 from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import COALESCENCE_TIME
 
 # A source that only one chain reaches may be a side peak, so up to this many batches are run.
 _BATCHES = 3
 # Noise this much stronger than its curve would pass for sources, and shrink every error bar.
 _TOO_LOUD, _MANY_SOURCES = 1.5, 50
+# Two sources that overlap this much may be one, which is then searched for this many times.
+_LOOKALIKE, _CHALLENGES = 0.15, 3
 # The tiles' F may be a little below the exact one.
 _ALLOWANCE = 0.95
 # How many standard deviations one source must be able to shift another for them to be refitted
@@ -74,6 +78,7 @@ class Search:
         self.detections: list[Detection] = []
         self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
         self.traces: dict[str, Any] = {}
+        self._lookalikes: tuple[Any, ...] = ()
 
     @property
     def sources(self) -> list[Source]:
@@ -89,14 +94,15 @@ class Search:
         stretches = self._observation.stretches()
         if stretches:
             self.thresholds = run_one(self._runner, threshold, "threshold")
-        for number in itertools.count():
+        for number in itertools.count(1):
             stretches = [stretch for stretch in stretches if self._room(stretch.kind)]
-            candidates = self._candidates(stretches, number)
+            candidates = self._candidates(stretches, str(number), self.sources)
             if candidates and not self._observation.estimates_noise:
                 highest = max(value for s in candidates for value, _ in self.peaks[s])
                 self.check_noise(2 * highest * _MANY_SOURCES)
             if not self._confirm(list(candidates.values())):
                 break
+            self._challenge(list(candidates), number)
             # Subtracting a merger changes nothing in a month that was already quiet.
             stretches = [s for s in stretches if s in candidates or s.mergers is None]
         observation = self._observation
@@ -123,20 +129,22 @@ class Search:
             )
         return dict(residual)
 
-    def _candidates(self, stretches: list[Stretch], number: int) -> dict[Stretch, Detection]:
+    def _candidates(
+        self, stretches: list[Stretch], number: str, found: list[Source]
+    ) -> dict[Stretch, Detection]:
         """Run a pass's chains. Return each stretch's best peak if loud enough, loudest first."""
-        chains, found = self._observation.job.search.chains, self.sources
+        chains = self._observation.job.search.chains
         ends: dict[Stretch, list[tuple[float, Source]]] = {stretch: [] for stretch in stretches}
         best: dict[Stretch, Detection] = {}
         self.peaks |= {stretch: [] for stretch in stretches}
         for batch in range(_BATCHES):
             tasks = [
-                (f"{s.kind}-{number}-{self._tag(s)}{chain}", s, found)
+                (f"{s.kind}-{number}-{self._tag(s)}{chain}", s, found, self.sources)
                 for s in stretches
                 for chain in range(batch * chains, (batch + 1) * chains)
             ]
-            results = run_all(self._runner, search_chain, f"search pass {number + 1}", tasks)
-            for (name, stretch, _), result in zip(tasks, results, strict=True):
+            results = run_all(self._runner, search_chain, f"search pass {number}", tasks)
+            for (name, stretch, *_), result in zip(tasks, results, strict=True):
                 self.traces[name], many = result["trace"], self._observation.source(result)
                 rows = zip(result["log_likelihoods"], many.shape, many.amplitudes, strict=True)
                 peaks = [(float(value), Source(many.waveform, *rest)) for value, *rest in rows]
@@ -175,12 +183,39 @@ class Search:
             self._refit_linked(len(found), _SHIFT_BETWEEN_PASSES)
         return added
 
+    def _challenge(self, stretches: list[Stretch], number: int) -> None:
+        """Replace two sources that look alike by one, if a fresh search finds one as good.
+
+        A source that was fitted on a side peak leaves enough behind to pass for a second.
+        """
+        observation, runner, sources = self._observation, self._runner, self.sources
+        if not self._lookalikes or max(self._lookalikes) >= len(sources):
+            return
+        pair, self._lookalikes = self._lookalikes, ()
+        kind, time = sources[pair[0]].waveform.kind, sources[pair[0]].shape[COALESCENCE_TIME]
+        others = [source for index, source in enumerate(sources) if index not in pair]
+        where = [s for s in stretches if s.kind == kind and s.holds(time)][:1]
+        for attempt in range(_CHALLENGES):
+            for rival in self._candidates(where, f"{number}.{attempt + 1}", others).values():
+                trial = [*others, rival.source]
+                refit(observation, runner, trial, [[len(others)]], sources, rough=True)
+                gain = run_one(runner, advantage, "comparing", trial, sources)["gain"]
+                if gain > -self.thresholds[kind]:
+                    runner.say("the last source and an earlier one were parts of a single signal")
+                    rival.source = trial[-1]
+                    self.detections = [d for i, d in enumerate(self.detections) if i not in pair]
+                    self.detections.append(rival)
+                    return
+
     def _refit_linked(self, first_new: int, shift: float) -> None:
         """Refit sources together with the new ones that can shift them, and drop any ghosts."""
         sources = self.sources
         if not sources:
             return
         measured = run_one(self._runner, overlaps, "overlaps", sources, first_new)
+        between = np.triu(measured["overlaps"], 1)
+        if between.max() > _LOOKALIKE:
+            self._lookalikes = np.unravel_index(np.argmax(between), between.shape)
         louder = np.maximum.outer(measured["snrs"], measured["snrs"])
         if shift == _SHIFT_AT_END:  # each is already fitted but for errors of the order of noise
             louder = np.full_like(louder, 10.0)

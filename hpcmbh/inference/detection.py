@@ -38,10 +38,14 @@ def threshold(observation: Observation) -> dict[str, Any]:
 
 
 def search_chain(
-    observation: Observation, name: str, stretch: Stretch, found: Sequence[Source]
+    observation: Observation,
+    name: str,
+    stretch: Stretch,
+    found: Sequence[Source],
+    known: Sequence[Source],
 ) -> dict[str, Any]:
     """Run one chain on the data less what is already found. Return its peaks and its trace."""
-    tiles, search = observation.tiles(stretch, found), observation.job.search
+    tiles, search = observation.tiles(stretch, found, known), observation.job.search
     rng = generator(observation.job.seed, name)
     peaks, values, trace = run_chain(tiles, search.annealing, search.schedule, rng)
     trace = trace[:: -(-len(trace) // _TRACE_LENGTH)]
@@ -122,6 +126,15 @@ def fit(
         if len(chosen) == 1 or improvement < _SETTLED_GAIN:
             break
     return results
+
+
+def advantage(
+    observation: Observation, rival: Sequence[Source], sources: Sequence[Source]
+) -> dict[str, Any]:
+    """Return how much higher the ln L of one set of sources is than another's."""
+    product = observation.product(sources, rival[-1:])
+    ours, theirs = observation.residual(rival), observation.residual(sources)
+    return {"gain": (product(theirs, theirs) - product(ours, ours)) / 2}
 
 
 def overlaps(

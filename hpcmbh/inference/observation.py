@@ -46,6 +46,10 @@ class Stretch(NamedTuple):
     samples: tuple[int, int]
     mergers: tuple[float, float] | None = None
 
+    def holds(self, time: float) -> bool:
+        """Return whether a merger at this time is looked for here."""
+        return self.mergers is None or self.mergers[0] <= time <= self.mergers[1]
+
 
 class Observation:
     """The data, noise and priors of a job. It holds nothing of any injections."""
@@ -222,20 +226,26 @@ class Observation:
                 stretches.append(Stretch(kind, (int(first), int(last)), mergers))
         return stretches
 
-    def tiles(self, stretch: Stretch, sources: Sequence[Source]) -> Tiles:
-        """Return the tiles of a stretch of the data less some sources."""
+    def tiles(
+        self, stretch: Stretch, sources: Sequence[Source], known: Sequence[Source] | None = None
+    ) -> Tiles:
+        """Return the tiles of a stretch of the data less some sources.
+
+        The noise is what those leave, or else what the ``known`` sources do.
+        """
+        known = sources if known is None else known
 
         def build() -> Tiles:
             if stretch.mergers is None:
                 space = self.spaces[stretch.kind]
-                return Tiles(self.product(sources), space, self.residual(sources))
+                return Tiles(self.product(known), space, self.residual(sources))
             whole, (first, last) = self.residual_stream(sources), stretch.samples
             start = whole.start + first * whole.cadence
             part = dataclasses.replace(whole, start=start, strain=whole.strain[:, first:last])
             grid = grid_of(self.job, part, self._top)
             prior = self.job.sources.of(stretch.kind).prior | {"coalescence_time": stretch.mergers}
-            curve = self.noise_curve(sources, start + part.duration / 2)
+            curve = self.noise_curve(known, start + part.duration / 2)
             space = Space(self.waveforms[stretch.kind], prior, grid)
             return Tiles(InnerProduct(grid, curve), space, grid.transform(part.strain))
 
-        return self.keep("tiles", (stretch, sources), build)
+        return self.keep("tiles", (stretch, sources, known), build)
