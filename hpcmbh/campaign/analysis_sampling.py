@@ -34,11 +34,11 @@ from hpcmbh.seeds import generator
 # Sources whose errors overlap more than this are sampled together.
 _COUPLED = 0.01
 _REFINEMENTS, _MOST_TRAPS, _GUESSES = 3, 4, 24
-COUNT_ERROR = 0.04
-"""The Monte Carlo error allowed in the mean number of sources of a kind.
+COUNT_ERROR, WORST_COUNT_ERROR = 0.04, 0.15
+"""The Monte Carlo error aimed for in the mean number of sources of a kind, and the most allowed.
 
-Undetectable sources sit on any of thousands of noise peaks, which no chain can visit evenly, so
-their number is held to this, and the job's targets apply to the parameters.
+Undetectable sources sit on any of thousands of noise peaks, which no chain can visit evenly. So the
+job's targets apply to the parameters, and the aim for the count relaxes as a run grows longer.
 """
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
@@ -132,9 +132,10 @@ class Sampling:
         for detection, source in zip(self._anchored, sources, strict=True):
             detection.source = source
 
-    def _met(self, verdict: dict[str, Any], margin: float = 1.0) -> bool:
+    def _met(self, verdict: dict[str, Any], margin: float = 1.0, overtime: float = np.inf) -> bool:
         enough = verdict["ess"] >= margin * self._sample.effective_samples
-        counted = verdict["count_error"] < COUNT_ERROR
+        allowed = min(COUNT_ERROR * max(overtime, 1), WORST_COUNT_ERROR)
+        counted = verdict["count_error"] < allowed
         return bool(enough and counted and verdict["r_hat"] < self._sample.r_hat)
 
     def _spent(self, ladders: Ladders) -> bool:
@@ -171,7 +172,7 @@ class Sampling:
             lengths = {
                 own: 1.25 * own.length
                 for own in lengths
-                if not (self._met(verdicts[own], margin) or self._spent(own))
+                if not (self._met(verdicts[own], margin, own.length / each) or self._spent(own))
             }
         each = min(each, *(ladders.length for ladders in self.ladders))
         self._draws = [ladders.draws(each) for ladders in self.ladders]
@@ -183,7 +184,7 @@ class Sampling:
         if loud := [record for verdict in verdicts for record in verdict["loud"].values()]:
             self._anchor(loud)
             return True
-        unmet = [v for v in verdicts if v["count_error"] > 2.5 * COUNT_ERROR or v["r_hat"] > 1.05]
+        unmet = [v for v in verdicts if v["count_error"] > WORST_COUNT_ERROR or v["r_hat"] > 1.05]
         traps = [record for verdict in unmet for record in verdict["traps"].values()]
         if traps and len(self._traps) < _MOST_TRAPS:
             self._traps += map(self._observation.source, traps)
