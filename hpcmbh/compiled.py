@@ -30,11 +30,13 @@ Struct = Any
 
 POINTER = types.CPointer(types.float64)
 # Every fast-math licence but "no NaN" and "no infinity": an impossible point scores -inf.
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
     "error_model": "numpy",
 }
+# Numba's type stubs lack the settings and options that are used here.
 _CONFIG: Any = numba.config
+_njit: Any = numba.njit
 _PACKAGE = Path(__file__).parent
 CACHE = Path(_CONFIG.CACHE_DIR or user_cache_path("hpcmbh"))
 
@@ -70,11 +72,11 @@ def _self_contained() -> Iterator[None]:
                 function.linkage = Linkage.internal
         finalize(library)
 
-    CPUCodeLibrary._finalize_final_module = finalize_privately
+    CPUCodeLibrary._finalize_final_module = finalize_privately  # type: ignore[method-assign]
     try:
         yield
     finally:
-        CPUCodeLibrary._finalize_final_module = finalize
+        CPUCodeLibrary._finalize_final_module = finalize  # type: ignore[method-assign]
 
 
 def _locked(folder: Path | None, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,20 +110,20 @@ def jit(function: Function) -> Function:
     with _cache_of(function) as folder:
         # Without the GIL, a worker's heartbeat goes on during a long call.
         options: dict[str, Any] = {"cache": bool(folder), "nogil": True, "no_cfunc_wrapper": True}
-        dispatcher = numba.njit(**options, **_OPTIONS)(function)
+        dispatcher = _njit(**options, **_OPTIONS)(function)
     dispatcher.compile = _locked(folder, dispatcher.compile)
     return cast(Function, dispatcher)
 
 
 def internal(function: Function) -> Function:
     """Compile a function that only other compiled code calls. It is cached with its callers."""
-    decorate = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
+    decorate = _njit(**_OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
     return cast(Function, decorate(function))
 
 
 def inline(function: Function) -> Function:
     """Compile a helper into its callers, so that their loops can still be vectorised."""
-    decorate = numba.njit(**_OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True})
+    decorate = _njit(**_OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True})
     return cast(Function, decorate(function))
 
 

@@ -1,6 +1,7 @@
 """Sample until the job's targets are met, and the exact likelihood agrees with the fast one."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,7 @@ Undetectable sources sit on any of thousands of noise peaks, which no chain can 
 job's targets apply to the parameters, and the aim for the count relaxes as a run grows longer.
 """
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
+_LENIENCY = 3
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
 
@@ -231,9 +233,21 @@ class Sampling:
             blocks.append(block)
         return blocks
 
+    def _joined(self, blocks: list[Block]) -> list[Block] | None:
+        """Return the blocks with any anchored ones that turn out to be coupled made one."""
+        limit, spreads = self._sample.tolerance, self._cross.std(axis=0)
+        coupled = [not own.free and s > limit for own, s in zip(blocks, spreads, strict=True)]
+        if sum(coupled) < 2:
+            return None
+        members = sorted(i for own in itertools.compress(blocks, coupled) for i in own.members)
+        apart = [own for own, joins in zip(blocks, coupled, strict=True) if not joins]
+        return [Block(blocks[0].anchored, members), *apart]
+
     def _reweight(self) -> None:
         """Correct the draws of the blocks that still err, by the exact likelihood of every one."""
         spread = np.maximum(self._own.std(axis=0), self._cross.std(axis=0))
+        # A block with nothing for the catalogue gives only a count, which is less exact anyway.
+        spread /= [1 if (verdict["labels"] >= 0).any() else _LENIENCY for verdict in self._verdicts]
         if spread.max() <= self._sample.tolerance:
             return
         linked = self._cross.std(axis=0) > self._sample.tolerance / 2
@@ -262,6 +276,10 @@ class Sampling:
                 blocks = self._blocks()
                 continue
             self._check()
+            if joined := self._joined(blocks):
+                self._runner.say("some sources affect each other; sampling them together")
+                blocks = joined
+                continue
             refined = self._refined()
             if digest(refined) == digest(blocks) or self._refinements == _REFINEMENTS:
                 break
