@@ -233,9 +233,13 @@ class Sampling:
             blocks.append(block)
         return blocks
 
+    def _cross_leniency(self) -> np.ndarray:
+        """Anchored sources' cross terms have zero mean, and alter each only at second order."""
+        return np.array([1 if ladders.block.free else _LENIENCY for ladders in self.ladders])
+
     def _joined(self, blocks: list[Block]) -> list[Block] | None:
         """Return the blocks with any anchored ones that turn out to be coupled made one."""
-        limit, spreads = self._sample.tolerance, self._cross.std(axis=0)
+        limit, spreads = _LENIENCY * self._sample.tolerance, self._cross.std(axis=0)
         coupled = [not own.free and s > limit for own, s in zip(blocks, spreads, strict=True)]
         if sum(coupled) < 2:
             return None
@@ -245,7 +249,7 @@ class Sampling:
 
     def _reweight(self) -> None:
         """Correct the draws of the blocks that still err, by the exact likelihood of every one."""
-        spread = np.maximum(self._own.std(axis=0), self._cross.std(axis=0))
+        spread = np.maximum(self._own.std(axis=0), self._cross.std(axis=0) / self._cross_leniency())
         # A block with nothing for the catalogue gives only a count, which is less exact anyway.
         spread /= [1 if (verdict["labels"] >= 0).any() else _LENIENCY for verdict in self._verdicts]
         if spread.max() <= self._sample.tolerance:

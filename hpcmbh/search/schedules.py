@@ -15,7 +15,7 @@ from hpcmbh.search.seeding import chirp_seeds, line_seeds
 Annealing = Literal["frequency", "simulated"]
 
 _NEGLIGIBLE_POWER = 5e-4
-_SKIES, _CLIMBED_SKIES, _WORTH_CLIMBING = 48, 12, 35.0
+_SKIES, _CLIMBED_SKIES, _WORTH_CLIMBING = 48, 9, 35.0
 _BLOCK = 96
 
 # The paper's settings (sections 4.2 and 5.1).
@@ -116,7 +116,10 @@ def _other_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, n
     """
     climber, heat = Annealer(chain.model, chain.space, chain.rng, CLIMBING), peak[0] / 200
     position = peak[1][POSITION : POSITION + chain.space.dimension]
-    for start in chain.any_sky(position, _CLIMBED_SKIES)[1:] if peak[0] > _WORTH_CLIMBING else ():
+    # With no merger in the data, the signal is spread over the orbit, and the sky matters most.
+    merges = chain.scanner is None or position[chain.scanner.time_index] < chain.space.grid.end
+    count = _CLIMBED_SKIES * (1 if merges else 4) if peak[0] > _WORTH_CLIMBING else 1
+    for start in chain.any_sky(position, count)[1:]:
         climber.start(start[None])
         for _ in range(3):
             if climber.best_log_likelihood > 0:
