@@ -23,9 +23,9 @@ def trial(options, index):
     """Search one data set. Return whether that succeeded, its CPU time, and a line about it."""
     common = [*options.set, f"seed={options.seed}", "data.injections=[]"]
     job, _ = resolve(options.job, overrides=common)
-    drawn = ["data.draw=10000", f"sources.mbhb.count={int(not options.noise)}"]
+    drawn = ["data.draw=10000", "sources.mbhb.count=1"]
     maker, _ = resolve(options.job, overrides=[*common, *drawn, f"data.snr={options.snr}"])
-    stream, truths = simulate_job(maker, index)
+    stream, truths = simulate_job(job if options.noise else maker, index)
     started = time.process_time()
     results = analyse(job, stream, Runner(), "search")
     seconds, found = time.process_time() - started, list(results["sources"].values())
