@@ -49,15 +49,19 @@ def _climb(
 
 def chirp_seeds(scanner: Scanner, space: Space, rng: np.random.Generator) -> np.ndarray:
     """Scan templates drawn from the prior, and return the best few after climbing from each."""
-    # Lighter binaries have more cycles, and so need more templates.
-    draws = space.draw(rng, 4 * _SURVEY_DRAWS)
+    draws, scale, found = space.draw(rng, 4 * _SURVEY_DRAWS), np.sqrt(space.grid.size), []
+    # Lighter binaries have more cycles, and so need more templates. That would leave too few for
+    # the heavy end of a wide prior, so each decade of chirp mass is surveyed by itself.
     draws = draws[np.argsort(rng.standard_exponential(len(draws)) * np.exp(0.7 * draws[:, 0]))]
-    scale = np.sqrt(space.grid.size)
-    found, stop = [], scanner.cost + _SURVEY_COST * scale
-    for position in draws[:_SURVEY_DRAWS]:
-        found.append(scanner.scan(position, _random_fractions(rng)))
-        if scanner.cost > stop:
-            break
+    low, high = np.quantile(draws[:, 0], [0.02, 0.98])
+    parts = max(round((high - low) / np.log(10)), 1)
+    decades = np.digitize(draws[:, 0], np.linspace(low, high, parts + 1)[1:-1])
+    for decade in range(parts):
+        stop = scanner.cost + _SURVEY_COST * scale / (1 + decade)
+        for position in draws[decades == decade][:_SURVEY_DRAWS]:
+            found.append(scanner.scan(position, _random_fractions(rng)))
+            if scanner.cost > stop:
+                break
     found.sort(key=lambda scored: -scored[0])
     climbed = [_climb(scanner, space, seed, _CLIMB_COST * scale, rng) for _, seed in found[:SEEDS]]
     return np.array([seed for _, seed in sorted(climbed, key=lambda scored: -scored[0])])
