@@ -20,7 +20,7 @@ from hpcmbh.physics.pn2 import PN2
 @pytest.mark.parametrize("annealing", ["frequency", "simulated"])
 @pytest.mark.parametrize("case", ["case-a", "case-b"])
 def test_each_method_recovers_each_case_from_random_starts(case, annealing, schedule):
-    options = f"search.annealing={annealing}", f"search.schedule={schedule}", "search.chains=4"
+    options = f"search.annealing={annealing}", f"search.schedule={schedule}"
     run = Analysed(case, *options, "sources.mbhb.count=[0, 1]", until="search")
     (source,) = run.sources
     assert run.excess() > -0.5
@@ -60,7 +60,7 @@ def test_noise_free_data_give_back_the_injection():
 
 def test_a_job_of_defaults_finds_case_a():
     given = resolve("case-a")[0].model_dump(mode="json")
-    run = Analysed({"data": given["data"]}, "search.chains=4", until="search")
+    run = Analysed({"data": given["data"]}, until="search")
     assert len(run.sources) == 1 and run.excess() > -0.5
 
 

@@ -175,8 +175,8 @@ class Observation:
                 slow = (knots > 0) & (knots < _TRUSTED_BELOW)
                 highest[slow] = np.minimum(highest[slow], _TRUSTED_TO * self.curve(knots[slow]))
             return curves[0]._replace(frequencies=knots, psd=highest).at
-        level = self.level(sources)
-        return lambda frequencies: level**2 * self.curve(frequencies)
+        level, curve = self.level(sources), self.curve  # a cached result must not refer to self
+        return lambda frequencies: level**2 * curve(frequencies)
 
     def _estimate(self, sources: Sequence[Source], time: float) -> NoiseEstimate:
         def estimate() -> NoiseEstimate:

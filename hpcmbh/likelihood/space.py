@@ -1,9 +1,9 @@
 """A kind of source's prior, in the coordinates that chains move in.
 
 A *position* has one coordinate for each of the waveform's shape parameters, chosen to straighten
-the posterior's ridges: ln(chirp mass), eta and the spins; the time and the frequency as LISA
-receives them; and the longitude and sin(latitude) in LISA's own frame at that time. Moving to
-LISA's time and frequency changes volumes by at most 1e-4, which is neglected.
+the posterior's ridges: ln(chirp mass), eta and the spins; the time, or the mean frequency and its
+drift, as LISA receives them; and the longitude and sin(latitude) in LISA's own frame at that time.
+Moving to LISA's time and frequency changes volumes by at most 1e-4, which is neglected.
 """
 
 import math
@@ -20,6 +20,7 @@ from hpcmbh.physics.waveform import (
     COALESCENCE_TIME,
     ETA,
     FREQUENCY,
+    FREQUENCY_DERIVATIVE,
     INITIAL_POSITION,
     LATITUDE,
     LONGITUDE,
@@ -30,7 +31,7 @@ from hpcmbh.physics.waveform import (
 SPACE = np.dtype(
     [
         *((name, "i8") for name in ("dimension", "channels", "total_mass", "has_eta", "merges")),
-        *((name, "i8") for name in ("prepare", "follow", "evaluate")),
+        *((name, "i8") for name in ("drifts", "prepare", "follow", "evaluate")),
         *((name, "f8") for name in ("start", "end", "log_volume")),
         ("slots", "i8", len(SHAPE_NAMES)),
         *((name, "f8", len(SHAPE_NAMES)) for name in ("low", "high", "shape")),
@@ -74,6 +75,10 @@ class Space:
             COALESCENCE_TIME in self.slots,
         )
         record["prepare"], record["follow"], record["evaluate"] = waveform.addresses
+        # A prior narrower than the Doppler drift would be a thin curved sheet in LISA's frame.
+        spans = dict(zip(self.slots, np.diff(ranges)[:, 0], strict=True))
+        doppler = AU_SECONDS * (_TAU / YEAR) ** 2 * prior.get("frequency", (0, 0))[1]
+        record["drifts"] = spans.get(FREQUENCY_DERIVATIVE, 0) > doppler
         record["start"], record["end"] = grid.start, grid.end
         record["slots"][: self.dimension] = self.slots
         record["low"][self.slots], record["high"][self.slots] = ranges.T
@@ -166,6 +171,18 @@ def _doppler(space: Struct, along: float) -> float:
     return float(1 + 2 * AU_SECONDS * along * sincos(math.pi / YEAR * span)[0] / span)
 
 
+@inline
+def _doppler_drift(space: Struct, outward: float) -> float:
+    """Return the Doppler factor's mean slope over the data, in 1/s, for a waveform that drifts."""
+    if not space.drifts:
+        return 0.0
+    x = math.pi / YEAR * (space.end - space.start)
+    sine, cosine = sincos(x)
+    # The share of the orbit's curvature that a least-squares parabola keeps.
+    share = 15 * ((3 - x * x) * sine - 3 * x * cosine) / x**5 if x > 0.1 else 1.0
+    return float(-AU_SECONDS * (_TAU / YEAR) ** 2 * outward * share)
+
+
 @internal
 def decode(space: Struct, position: Pointer) -> None:
     """Set ``space.shape`` from a position."""
@@ -184,7 +201,9 @@ def decode(space: Struct, position: Pointer) -> None:
         shape[CHIRP_MASS] = math.exp(position[0])
         shape[COALESCENCE_TIME] += AU_SECONDS * outward
     else:
-        shape[FREQUENCY] = position[0] / _doppler(space, along)
+        shape[FREQUENCY_DERIVATIVE] -= position[0] * _doppler_drift(space, outward)
+        drift = shape[FREQUENCY_DERIVATIVE] * (space.start + space.end) / 2
+        shape[FREQUENCY] = position[0] / _doppler(space, along) - drift
 
 
 @internal
@@ -203,7 +222,10 @@ def _encode(space: Struct, position: Pointer) -> None:
     if space.merges:
         position[0] = math.log(shape[CHIRP_MASS])
     else:
-        position[0] = shape[FREQUENCY] * _doppler(space, along)
+        drift = shape[FREQUENCY_DERIVATIVE] * (space.start + space.end) / 2
+        position[0] = (shape[FREQUENCY] + drift) * _doppler(space, along)
+        if space.drifts:
+            position[1] += position[0] * _doppler_drift(space, outward)
     longitude = angle + math.atan2(along, 0.5 * outward + _TILT * north)
     position[space.dimension - 2] = longitude - _TAU * math.floor(longitude / _TAU)
     position[space.dimension - 1] = 0.5 * north - _TILT * outward
