@@ -56,9 +56,15 @@ def chirp_seeds(scanner: Scanner, space: Space, rng: np.random.Generator) -> np.
     low, high = np.quantile(draws[:, 0], [0.02, 0.98])
     parts = max(round((high - low) / np.log(10)), 1)
     decades = np.digitize(draws[:, 0], np.linspace(low, high, parts + 1)[1:-1])
-    for decade in range(parts):
-        stop = scanner.cost + _SURVEY_COST * scale / (1 + decade)
-        for position in draws[decades == decade][:_SURVEY_DRAWS]:
+    surveys = [(draws[decades == decade], 1 / (1 + decade)) for decade in range(parts)]
+    # The heaviest corner of a prior has little volume, and its scans cost little.
+    corner = draws[:, 0] > np.quantile(draws[:, 0], 0.9)
+    heaviest_first = np.argsort(
+        rng.standard_exponential(corner.sum()) / np.exp(4 * draws[corner, 0])
+    )
+    for positions, share in [*surveys, (draws[corner][heaviest_first], 0.2)]:
+        stop = scanner.cost + _SURVEY_COST * scale * share
+        for position in positions[:_SURVEY_DRAWS]:
             found.append(scanner.scan(position, _random_fractions(rng)))
             if scanner.cost > stop:
                 break
