@@ -23,7 +23,7 @@ from hpcmbh.campaign.runner import Runner
 from hpcmbh.inference.detection import search_chain
 from hpcmbh.inference.simulation import simulate_job
 from hpcmbh.job.resolve import resolve
-from hpcmbh.sampling.ladder import SWEEPS_A_SWAP, run_round
+from hpcmbh.sampling.ladder import run_round
 from hpcmbh.store.tasks import TaskStore
 
 NUMBERS = itertools.count()
@@ -78,7 +78,7 @@ def main():
     parser.add_argument("job", nargs="?", default="case-a")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--swaps", type=int, default=160, help="in the ladder's round")
+    parser.add_argument("--swaps", type=int, default=80, help="in the ladder's round")
     options = parser.parse_args()
     with signals.handled(), launcher.one_thread(), open_pool(options.workers) as pool:
         if pool.is_worker():
@@ -95,7 +95,7 @@ def main():
             compare(f"{len(first_pass)} chains", chains, first_pass, runners, options.repeats)
             loud = [task for task in recorder.tasks[ladder_round] if task[0].members]
             block, nodes, orders = loud[-1]
-            task = block, nodes, orders._replace(sweeps=options.swaps * SWEEPS_A_SWAP)
+            task = block, nodes, orders._replace(sweeps=options.swaps * orders.interval)
             name = f"one ladder of {job.sample.rungs} rungs"
             alone = compare(name, ladder, task, runners, options.repeats)
             print(f"between swaps: {1e3 * alone / options.swaps / job.sample.rungs:.2f} ms a rung")

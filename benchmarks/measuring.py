@@ -20,6 +20,12 @@ from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import quadratics
 from hpcmbh.sampling.target import AMPLITUDES, POSITION, sources_of
 
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_WATCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 ONE_SOURCE = "sources.mbhb.count=1"
 _TDI = {"detector": "lisa", "noise": "scird-v1"}
 _ANGLES = {"inclination": np.pi / 3, "psi": 1.2, "phase": 0.7}
@@ -102,14 +108,14 @@ def command(*arguments, cold=False):
     with tempfile.TemporaryDirectory() as folder:
         cache = {"NUMBA_CACHE_DIR": f"{folder}/cache"} if cold else {}
         started = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "hpcmbh", *map(str, arguments)],
-            cwd=folder,
-            env=os.environ | cache,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(f"hpcmbh {arguments} failed")
-        return time.perf_counter() - started, usage.ru_maxrss / 1024
+        launch = [
+            sys.executable,
+            "-c",
+            _WATCHER,
+            sys.executable,
+            "-m",
+            "hpcmbh",
+            *map(str, arguments),
+        ]
+        kilobytes = subprocess.check_output(launch, cwd=folder, env=os.environ | cache)
+        return time.perf_counter() - started, int(kilobytes) / 1024

@@ -91,19 +91,25 @@ class Ladders:
 
     def orders(self) -> dict[str, Round]:
         """Return each ladder's next round, by its key."""
+        interval = SWEEPS_A_SWAP
         if self.learning:
             sweeps = _BURN_IN[self._rounds] * SWEEPS_A_SWAP
             thinning = next(t for t in _THINNINGS if sweeps <= t * _BURN_IN_DRAWS)
         else:
             thinning, longest = self._thinning, _MOST_SWEEPS // max(len(self.block.members), 1)
             sweeps = min(max(_FIRST_DRAWS, self.length // 2) * thinning, longest)
-            sweeps -= sweeps % -max(thinning, SWEEPS_A_SWAP)
+            if thinning <= 2 and not self.block.free:
+                # These sweeps are quick and mix well unaided; each swap makes split rungs wait.
+                interval *= 4
+            sweeps -= sweeps % -max(thinning, interval)
         orders = {}
         for ladder, (last, lessons) in enumerate(zip(self.outcomes, self.lessons, strict=True)):
             name = f"{self._name}/round-{self._rounds}/ladder-{ladder}"
             stream = f"{list(self.block.members)}/{self.block.fineness}/{self._rounds}/{ladder}"
             state = last["temperatures"], last["states"], lessons
-            orders[name] = Round(self._job.seed, stream, *state, sweeps, thinning, self.learning)
+            orders[name] = Round(
+                self._job.seed, stream, *state, sweeps, thinning, self.learning, interval
+            )
         return orders
 
     def absorb(self, outcomes: list[dict[str, Any]]) -> None:

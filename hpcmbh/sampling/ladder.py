@@ -26,8 +26,8 @@ class Round(NamedTuple):
     """One ladder's orders for a stretch of sweeps, and all that it needs to carry them out.
 
     ``name`` names its random streams. ``states`` and ``lessons`` have one entry a rung, cold
-    first. ``sweeps`` is a multiple of SWEEPS_A_SWAP, which is a multiple of ``thinning``, or the
-    other way round.
+    first. Swaps come every ``interval`` sweeps. ``sweeps`` is a multiple of that, which is a
+    multiple of ``thinning``, or the other way round.
     """
 
     seed: int
@@ -38,6 +38,7 @@ class Round(NamedTuple):
     sweeps: int
     thinning: int
     learning: bool
+    interval: int = SWEEPS_A_SWAP
 
     def rung(self, target: Target, index: int) -> Rung:
         """Build one of the rungs."""
@@ -82,16 +83,17 @@ def run_round(rounds: Sequence[Round], call: Call) -> list[dict[str, Any]]:
     An outcome holds the next ``states`` and ``temperatures``, the cold rung's ``draws`` and
     ``tallies``, the ``swap_rates``, all rungs' ``steps`` and, after learning, their ``lessons``.
     """
-    height, blocks = len(rounds[0].temperatures), rounds[0].sweeps // SWEEPS_A_SWAP
+    height, interval = len(rounds[0].temperatures), rounds[0].interval
+    blocks = rounds[0].sweeps // interval
     states = [list(orders.states) for orders in rounds]
     streams = [generator(orders.seed, f"{orders.name}/swaps") for orders in rounds]
     swaps = np.zeros((len(rounds), height - 1))
     for block in range(1, blocks + 1):
         arguments = []
         for orders, ladder in zip(rounds, states, strict=True):
-            due = block * SWEEPS_A_SWAP % orders.thinning == 0
-            thinning = min(orders.thinning, SWEEPS_A_SWAP) if due else SWEEPS_A_SWAP + 1
-            arguments += [(state, SWEEPS_A_SWAP, thinning) for state in ladder]
+            due = block * interval % orders.thinning == 0
+            thinning = min(orders.thinning, interval) if due else interval + 1
+            arguments += [(state, interval, thinning) for state in ladder]
         ends = call("advance", arguments)
         for i, orders in enumerate(rounds):
             reached, energies = zip(*ends[i * height : (i + 1) * height], strict=True)
