@@ -25,7 +25,7 @@ from hpcmbh.inference.observation import Observation, Stretch
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
 
-# A source that only one chain reaches may be a side peak, so up to this many batches are run.
+# A source that few chains reach may be a side peak, so up to this many batches are run.
 _BATCHES = 3
 # Noise this much stronger than its curve would pass for sources, and shrink every error bar.
 _TOO_LOUD, _MANY_SOURCES = 1.5, 50
@@ -157,7 +157,9 @@ class Search:
                 loud, run_all(self._runner, agreement, "comparing", asked), strict=True
             ):
                 best[s] = Detection(tops[s][1], result["agreeing"], len(ends[s]))
-            stretches = [s for s in loud if best[s].chains_agreeing < min(2, chains)]
+            stretches = [
+                s for s in loud if best[s].chains_agreeing < max(min(2, chains), chains // 2)
+            ]
         return dict(sorted(best.items(), key=lambda item: -max(v for v, _ in ends[item[0]])))
 
     def _tag(self, stretch: Stretch) -> str:
