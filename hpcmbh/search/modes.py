@@ -33,17 +33,20 @@ def find_modes(
     product: InnerProduct,
     space: Space,
     signal: Source,
-    slack: float,
+    slack: float | None,
     rng: np.random.Generator,
     wanted: Sequence[int] = range(8),
 ) -> tuple[np.ndarray, np.ndarray]:
     """Climb from a signal's twins. Return each one's row, and the ln L that it loses.
 
-    A twin that is sure to lose more than ``slack`` is not followed to its peak.
+    A twin that is sure to lose more than ``slack`` is not followed to its peak. With no slack, none
+    is.
     """
     model = Model([Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
     starts = images(space, space.position(signal.shape))[wanted]
     values, rows = fits(model, starts)
+    if slack is None:
+        return rows, np.where(np.isfinite(space.inspect(starts)[1]), -values, np.inf)
     for i in np.flatnonzero(wanted):
         chain = Annealer(model, space, rng, CLIMBING)
         chain.start(starts[[i]])

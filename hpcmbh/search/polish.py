@@ -15,7 +15,7 @@ LEAST_HEAT = 4.0
 """Nodes serve a region this much hotter than the posterior."""
 LEAST_SLACK = 30.0
 """A mode that loses less ln L than this without noise may still matter with it."""
-_ATTEMPTS = 8
+_ATTEMPTS, _TWIN_SHARE = 8, 0.02
 # A best fit outside the prior on the scale is kept only if that prior would cost more ln L.
 _PRIOR_LOSS = 3.0
 
@@ -66,6 +66,11 @@ def polish(
         slack = min(LEAST_SLACK, power / 8) + 2e-3 * power * rough
         modes, losses = find_modes(product, space, source, slack, rng)
         modes, losses = modes[losses < slack], losses[losses < slack]
+        if rough and not len(visited):
+            # Without noise a twin can slide back to the start, though the data have a peak there.
+            twins, distances = find_modes(product, space, source, None, rng, range(1, 8))
+            near = distances < _TWIN_SHARE * power
+            modes, losses = np.vstack([modes, twins[near]]), np.append(losses, distances[near])
         rows = training_set(product, space, modes, heat, (0.0, 3 * float(source.scale)), rng)
         training = source_at(space, np.vstack([rows, visited]))
         interpolant = Interpolant(product, space, source, training, 0.01 * np.sqrt(heat))
