@@ -44,9 +44,9 @@ def test_from_a_data_file_to_a_corner_plot(tmp_path):
 
 def test_a_waveform_from_outside_the_package(tmp_path):
     assert "spinning-up" in follow("new-waveform.md", tmp_path)
-    drift = hpcmbh.load(tmp_path / "runs/drift").sources[0].posterior["frequency_derivative"]
-    assert_near(drift, 4e-14)
-    assert drift.high - drift.low < 2e-14
+    drifts = hpcmbh.load(tmp_path / "runs/drift").draws(0)["frequency_derivative"]
+    # The orbit mimics a drift of up to 2e-14 Hz/s, so each sky mode has its own.
+    assert drifts.min() < 4e-14 < drifts.max() < drifts.min() + 5e-14
 
 
 def test_the_likelihood_page(tmp_path):
