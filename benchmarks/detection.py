@@ -32,7 +32,7 @@ def trial(options, index):
     line = f"{index}: found SNRs {[round(source['snr'], 1) for source in found]}"
     if options.noise:
         return not found, seconds, line
-    observation = Observation(job, stream)
+    observation = Observation(job, stream, results["revision"])
     truth = Source.from_parameters(observation.waveforms["mbhb"], truths[0]["parameters"])
     product = observation.product([truth], [truth])
     expected = product.log_likelihood(observation.data, observation.spectrum(truth))

@@ -1,66 +1,44 @@
 """Analyse files from make_ldc_data.py blind, and then score the runs against their truths.
 
-    python benchmarks/ldc_blind.py FOLDER year.h5 month-*.h5 [--set sample.effective_samples=1000]
-
-A source is *inside* if each tested parameter's truth is within the central 99.9% of its draws.
+python benchmarks/ldc_blind.py FOLDER year.h5 month-*.h5 [--set sample.effective_samples=1000]
 """
 
 import argparse
 import json
-import time
 from pathlib import Path
 
-import numpy as np
+from commands import HPCMBH, Row, timed
+from scoring import score
 
 import hpcmbh
-
-TESTED = "chirp_mass", "mass_1", "chi_1", "chi_2", "coalescence_time", "luminosity_distance"
-TESTED += "ecliptic_longitude", "ecliptic_latitude", "inclination"
+from hpcmbh.results.sources import Truth
 
 
-def score(run, truths):
-    """Print each source's most extreme rank. Return how many were found, inside and spurious."""
-    left, found, inside = dict(enumerate(run.sources)), 0, 0
-    for truth in truths:
-        apart = {
-            i: abs(s.mle["coalescence_time"] - truth["coalescence_time"]) for i, s in left.items()
-        }
-        index = min(apart, key=apart.get, default=None)
-        if index is None or apart[index] > 3000:
-            print(f"  MISSED: SNR {truth['snr']:.0f} at {truth['coalescence_time']:.0f} s")
-            continue
-        source, found = left.pop(index), found + 1
-        if run.sampled:
-            draws = run.draws(index)
-            ranks = {name: np.mean(draws[name] < truth[name]) for name in TESTED}
-            worst = max(ranks, key=lambda name: abs(ranks[name] - 0.5))
-            inside += abs(ranks[worst] - 0.5) < 0.4995
-            print(f"  SNR {source.snr:.0f}: most extreme rank {ranks[worst]:.4f}, in {worst}")
-    return found, inside, len(left)
+def blind(folder, path, *options):
+    """Run the job `ldc` on a file. Return its timing, and its score unless it failed."""
+    timing = timed(
+        folder, HPCMBH, "run", "ldc", "--data", path.resolve(), "-o", path.stem, *options
+    )
+    if timing.error:
+        return timing, None
+    listed = json.loads(path.with_suffix(".truth.json").read_text())
+    truths = [Truth("mbhb", own.pop("snr"), own) for own in listed]
+    return timing, score(hpcmbh.load(folder / path.stem), truths)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the runs go")
     parser.add_argument("files", type=Path, nargs="+")
-    parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--until")
-    parser.add_argument("--workers", type=int, default=2)
-    options = parser.parse_args()
+    options, passed_on = parser.parse_known_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
     for path in options.files:
-        started, output = time.perf_counter(), options.folder / path.stem
-        settings = {"workers": options.workers, "until": options.until, "overrides": options.set}
-        run = hpcmbh.load(hpcmbh.run("ldc", output, data=path, **settings))
-        seconds, truths = (
-            time.perf_counter() - started,
-            json.loads(path.with_suffix(".truth.json").read_text()),
-        )
-        found, inside, spurious = score(run, truths)
-        print(
-            f"{path.name}: {found} of {len(truths)} found, {inside} inside, {spurious} spurious; "
-            f"converged: {run.converged}; {seconds:.0f} s",
-            flush=True,
-        )
+        timing, result = blind(options.folder, path, *passed_on)
+        for snr, name, rank in result.ranks if result else ():
+            print(f"  SNR {snr:.0f}: most extreme rank {rank:.4f}, in {name}")
+        for truth in result.missed if result else ():
+            print(f"  MISSED: SNR {truth.snr:.0f} at {truth.parameters['coalescence_time']:.0f} s")
+        print(Row(path.name, str(result), timing), flush=True)
 
 
 if __name__ == "__main__":

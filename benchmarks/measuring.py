@@ -1,9 +1,5 @@
-"""What the speed benchmarks share: jobs, a runner that times its tasks, and timed commands."""
+"""What the speed benchmarks share: jobs, and a runner that times its tasks."""
 
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections import Counter
 
@@ -13,19 +9,12 @@ from hpcmbh.campaign.analysis_sampling import Sampling
 from hpcmbh.campaign.analysis_search import Search
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.inference.blocks import block_model
-from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.simulation import simulate_job
 from hpcmbh.inference.verification import likelihood_errors
 from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import quadratics
 from hpcmbh.sampling.target import AMPLITUDES, POSITION, sources_of
 
-# A child's peak memory starts at its parent's, so a small process stands in between.
-_WATCHER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 ONE_SOURCE = "sources.mbhb.count=1"
 _TDI = {"detector": "lisa", "noise": "scird-v1"}
 _ANGLES = {"inclination": np.pi / 3, "psi": 1.2, "phase": 0.7}
@@ -68,16 +57,16 @@ class Measured:
         self.job = resolve(job, overrides=overrides)[0]
         self.stream, self.truths = simulate_job(self.job)
         started = time.process_time()
-        self.observation, self.runner = Observation(self.job, self.stream), Stopwatch()
-        self.runner.share(self.observation)
-        self.search = Search(self.observation, self.runner)
+        self.runner = Stopwatch()
+        self.search = Search(self.job, self.stream, self.runner)
         self.search.run()
+        self.observation = self.search.observation
         self.search_seconds = time.process_time() - started
 
     def sample(self):
         """Sample. The time counts everything after the search: nodes, burn-in and checks too."""
         started = time.process_time()
-        sampling = Sampling(self.observation, self.runner, self.search)
+        sampling = Sampling(self.search, self.runner)
         detections = sampling.run()
         self.sampling_seconds = time.process_time() - started
         self.posterior, self.sources = sampling.results(detections, np.arange(len(detections)))
@@ -101,21 +90,3 @@ def microseconds(model, positions):
         quadratics(model, 0, positions)
         times.append(time.process_time() - started)
     return 1e6 * min(times) / len(positions)
-
-
-def command(*arguments, cold=False):
-    """Run hpcmbh in a scratch folder. Return its wall time, and its largest process in MB."""
-    with tempfile.TemporaryDirectory() as folder:
-        cache = {"NUMBA_CACHE_DIR": f"{folder}/cache"} if cold else {}
-        started = time.perf_counter()
-        launch = [
-            sys.executable,
-            "-c",
-            _WATCHER,
-            sys.executable,
-            "-m",
-            "hpcmbh",
-            *map(str, arguments),
-        ]
-        kilobytes = subprocess.check_output(launch, cwd=folder, env=os.environ | cache)
-        return time.perf_counter() - started, int(kilobytes) / 1024

@@ -91,6 +91,8 @@ def likelihood_of(
         if data is not None or seed is not None or overrides:
             raise InputError("a run's data are fixed; to change them, pass run.job in its place")
         known = tuple(source.mle for source in job.sources)
-        return Likelihood(Observation(Job.model_validate(job.job), job.data), known)
+        return Likelihood(
+            Observation(Job.model_validate(job.job), job.data, job.store.get("revision")), known
+        )
     resolved, stream = resolve(job, data=data, seed=seed, overrides=overrides)
     return Likelihood(Observation(resolved, stream or simulate(resolved)))

@@ -224,10 +224,7 @@ def _sum_outer(_typing: Any, *_arguments: Any) -> Any:
                 everywhere = ir.VectorType(ir.IntType(32), 8)(None)
                 factor = builder.shuffle_vector(factor, factor, everywhere)
                 product = builder.fmul(factor, row, flags=["contract"])
-                builder.store(
-                    builder.fadd(builder.load(total), product, flags=["contract"]),
-                    total,
-                )
+                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         for i, total in enumerate(sums):
             builder.store(builder.load(total), vector(out, index(i)), align=8)
         return count

@@ -12,3 +12,4 @@ sources:
       mass_ratio: [0.05, 1]
       chi_1: [-0.99, 0.99]
       chi_2: [-0.99, 0.99]
+    widen: [total_mass, mass_ratio, coalescence_time, luminosity_distance]

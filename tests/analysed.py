@@ -14,8 +14,8 @@ class Analysed:
     def __init__(self, job, *overrides, until=None, made=(), index=None):
         self.job = resolve(job, overrides=overrides)[0]
         stream, self.truths = simulate_job(resolve(job, overrides=[*overrides, *made])[0], index)
-        self.observation = Observation(self.job, stream)
         self.results = analyse(self.job, stream, Runner(), until)
+        self.observation = Observation(self.job, stream, self.results["revision"])
         self.sources, self.posterior = (
             list(self.results["sources"].values()),
             self.results.get("posterior"),

@@ -10,7 +10,6 @@ from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
 from hpcmbh.inference.description import describe_source
-from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.pictures import pictures
 from hpcmbh.job.schema import Job, Simulation
 from hpcmbh.physics.names import UNITS
@@ -28,19 +27,18 @@ def _describe(runner: Runner, detections: list[Detection]) -> list[dict[str, Any
 
 def analyse(job: Job, stream: Stream, runner: Runner, until: str | None = None) -> dict[str, Any]:
     """Return a stream's results, laid out as docs/store.md says. ``until`` may be "search"."""
-    observation = Observation(job, stream)
-    runner.share(observation)
-    search = Search(observation, runner)
+    search = Search(job, stream, runner)
     search.run()
     residual = search.check_noise()
 
-    sampling = None if until == "search" else Sampling(observation, runner, search)
+    sampling = None if until == "search" else Sampling(search, runner)
     detections = sampling.run() if sampling else search.detections
     sources = _describe(runner, detections)
     order = np.argsort([-source["snr"] for source in sources], kind="stable")
     results = {
         "units": UNITS,
         "noise": residual["noise"],
+        "revision": search.observation.revision,
         "search": {
             "threshold": max(search.thresholds.values(), default=0.0),
             "false_alarm": job.search.false_alarm,

@@ -23,7 +23,6 @@ from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.inference.blocks import ANCHOR_SNR, Block
 from hpcmbh.inference.detection import clusters, overlaps
-from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.posterior import Sampled, free_detections, tabulate
 from hpcmbh.inference.verification import likelihood_errors, resampled
 from hpcmbh.physics.parameters import Source
@@ -65,7 +64,8 @@ def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
 class Sampling:
     """The posterior of an observation, starting from what its search found."""
 
-    def __init__(self, observation: Observation, runner: Runner, search: Search) -> None:
+    def __init__(self, search: Search, runner: Runner) -> None:
+        observation = search.observation
         self._observation, self._runner, self._sample = observation, runner, observation.job.sample
         self._peaks = search.peaks
         self._anchored: list[Detection] = []

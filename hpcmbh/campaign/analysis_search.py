@@ -9,6 +9,8 @@ import numpy as np
 
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
+from hpcmbh.data.stream import Stream
+from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.inference.description import describe_residual
 from hpcmbh.inference.detection import (
@@ -22,11 +24,14 @@ from hpcmbh.inference.detection import (
     threshold,
 )
 from hpcmbh.inference.observation import Observation, Stretch
+from hpcmbh.inference.review import refuse_aliases, review
+from hpcmbh.job.schema import Job
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
 
 # A source that few chains reach may be a side peak, so up to this many batches are run.
 _BATCHES = 3
+_REVISIONS = 5
 # Noise this much stronger than its curve would pass for sources, and shrink every error bar.
 _TOO_LOUD, _MANY_SOURCES = 1.5, 50
 # Two sources that overlap this much may be one, which is then searched for this many times.
@@ -45,6 +50,17 @@ class Detection:
     source: Source
     chains_agreeing: int = 0
     chains: int = 0
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Put into words what one revision changes of another."""
+    changes = [
+        f"the prior on {name} from {edges[0]:.4g} to {edges[1]:.4g}"
+        for kind, ranges in new["priors"].items()
+        for name, edges in ranges.items()
+        if any(edges != old["priors"][kind][name])
+    ]
+    return changes + ["a sharper window"] * (new["sharp_edges"] != old["sharp_edges"])
 
 
 def refit(
@@ -67,17 +83,25 @@ def refit(
 
 
 class Search:
-    """The whole search of an observation. `run` fills ``detections``, ``peaks`` and ``traces``.
+    """The whole search of a job's data. `run` fills ``detections``, ``peaks`` and ``traces``.
 
-    ``peaks`` are each stretch's last chains' best points, with their F: what fell short.
+    ``peaks`` are each stretch's last chains' best points, with their F: what fell short. What is
+    found may call for wider priors or a sharper window. That ``revision`` makes a new
+    ``observation``, which the workers then hold.
     """
 
-    def __init__(self, observation: Observation, runner: Runner) -> None:
-        self._observation, self._runner = observation, runner
-        self.thresholds: dict[str, float] = {}
+    def __init__(self, job: Job, stream: Stream, runner: Runner) -> None:
+        self._job, self._stream, self._runner = job, stream, runner
         self.detections: list[Detection] = []
-        self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
         self.traces: dict[str, Any] = {}
+        self._passes, self._revisions_left = itertools.count(1), _REVISIONS
+        self._observe(None)
+
+    def _observe(self, revision: dict[str, Any] | None) -> None:
+        self.observation = Observation(self._job, self._stream, revision)
+        self._runner.share(self.observation, f"{digest(revision)}/" if revision else "")
+        self.thresholds: dict[str, float] = {}
+        self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
         self._lookalikes: tuple[Any, ...] = ()
 
     @property
@@ -86,28 +110,54 @@ class Search:
         return [detection.source for detection in self.detections]
 
     def _room(self, kind: str) -> int:
-        most = self._observation.job.sources.of(kind).count[1]
+        most = self.observation.job.sources.of(kind).count[1]
         return most - sum(source.waveform.kind == kind for source in self.sources)
 
     def run(self) -> None:
-        """Search until a pass finds nothing more, or the prior allows no more."""
-        stretches = self._observation.stretches()
+        """Search, and go on after each revision with the sources that it leaves standing."""
+        while not self._search() or self._revise(final=True):
+            pass
+        observation = self.observation
+        if (
+            len(self.detections) > 1
+            or observation.estimates_noise
+            or self._revisions_left < _REVISIONS
+        ):
+            self._refit_linked(0, _SHIFT_AT_END)
+
+    def _search(self) -> bool:
+        """Run passes until one finds nothing, or the prior is full. Return False if revised."""
+        stretches = self.observation.stretches()
         if stretches:
             self.thresholds = run_one(self._runner, threshold, "threshold")
-        for number in itertools.count(1):
+        while True:
+            number = next(self._passes)
             stretches = [stretch for stretch in stretches if self._room(stretch.kind)]
             candidates = self._candidates(stretches, str(number), self.sources)
-            if candidates and not self._observation.estimates_noise:
+            if candidates and not self.observation.estimates_noise:
                 highest = max(value for s in candidates for value, _ in self.peaks[s])
                 self.check_noise(2 * highest * _MANY_SOURCES)
             if not self._confirm(list(candidates.values())):
-                break
+                return True
             self._challenge(list(candidates), number)
+            # A source that is cut off leaves ghosts, so this cannot wait for the last pass.
+            if self._revise(final=False):
+                return False
+            run_one(self._runner, refuse_aliases, "reviewing", self.sources)
             # Subtracting a merger changes nothing in a month that was already quiet.
             stretches = [s for s in stretches if s in candidates or s.mergers is None]
-        observation = self._observation
-        if len(self.detections) > 1 or observation.estimates_noise:
-            self._refit_linked(0, _SHIFT_AT_END)
+
+    def _revise(self, final: bool) -> bool:
+        """Widen priors that cut a source off, and sharpen a window that fades one, if any do."""
+        verdict = run_one(self._runner, review, "reviewing", self.sources, final)
+        changes = _changes(self.observation.revision, verdict["revision"])
+        if not changes or not self._revisions_left:
+            return False
+        self._runner.say(f"searching again, with {' and '.join(changes)}")
+        self.detections = list(itertools.compress(self.detections, ~verdict["stale"]))
+        self._revisions_left -= 1
+        self._observe(verdict["revision"])
+        return True
 
     def check_noise(self, explicable: float = 0.0) -> dict[str, Any]:
         """Describe the residual. Refuse noise that is stronger than the job says.
@@ -117,11 +167,11 @@ class Search:
         residual = run_one(self._runner, describe_residual, "residual", self.sources)
         levels, sums = residual["levels"], residual["residual"]
         excess = sums["residual_chi_squared"] - sums["residual_expected"]
-        stated = not (self._observation.estimates_noise or self._observation.samples_level)
+        stated = not (self.observation.estimates_noise or self.observation.samples_level)
         if stated and len(levels) and np.median(levels) > _TOO_LOUD and excess > 2 * explicable:
             worst = int(np.argmax(levels))
             raise InputError(
-                f"the data contradict the noise curve '{self._observation.job.noise.curve}': with "
+                f"the data contradict the noise curve '{self.observation.job.noise.curve}': with "
                 f"the sources found subtracted, their power is typically {np.median(levels):.2g} "
                 f"times the curve, and {levels[worst]:.2g} times near "
                 f"{1.4e3 * residual['octaves'][worst]:.2g} mHz. Name the right curve, give a PSD "
@@ -133,7 +183,7 @@ class Search:
         self, stretches: list[Stretch], number: str, found: list[Source]
     ) -> dict[Stretch, Detection]:
         """Run a pass's chains. Return each stretch's best peak if loud enough, loudest first."""
-        chains = self._observation.job.search.chains
+        chains = self.observation.job.search.chains
         ends: dict[Stretch, list[tuple[float, Source]]] = {stretch: [] for stretch in stretches}
         best: dict[Stretch, Detection] = {}
         self.peaks |= {stretch: [] for stretch in stretches}
@@ -145,7 +195,7 @@ class Search:
             ]
             results = run_all(self._runner, search_chain, f"search pass {number}", tasks)
             for (name, stretch, *_), result in zip(tasks, results, strict=True):
-                self.traces[name], many = result["trace"], self._observation.source(result)
+                self.traces[name], many = result["trace"], self.observation.source(result)
                 rows = zip(result["log_likelihoods"], many.shape, many.amplitudes, strict=True)
                 peaks = [(float(value), Source(many.waveform, *rest)) for value, *rest in rows]
                 ends[stretch].append(peaks[0])
@@ -163,7 +213,7 @@ class Search:
         return dict(sorted(best.items(), key=lambda item: -max(v for v, _ in ends[item[0]])))
 
     def _tag(self, stretch: Stretch) -> str:
-        return f"{self._observation.stretches().index(stretch)}." if stretch.mergers else ""
+        return f"{self.observation.stretches().index(stretch)}." if stretch.mergers else ""
 
     def _confirm(self, candidates: list[Detection]) -> bool:
         """Add the candidates that pass the threshold on the exact likelihood. Return if any did."""
@@ -174,7 +224,7 @@ class Search:
             candidates = list(itertools.compress(candidates, kept))
         sources = found + [candidate.source for candidate in candidates]
         groups = [[index] for index in range(len(found), len(sources))]
-        gains = refit(self._observation, self._runner, sources, groups, found, rough=True)
+        gains = refit(self.observation, self._runner, sources, groups, found, rough=True)
         for (index,), candidate in zip(groups, candidates, strict=True):
             candidate.source, kind = sources[index], sources[index].waveform.kind
             if gains[index] > self.thresholds[kind] and self._room(kind):
@@ -190,7 +240,7 @@ class Search:
 
         A source that was fitted on a side peak leaves enough behind to pass for a second.
         """
-        observation, runner, sources = self._observation, self._runner, self.sources
+        observation, runner, sources = self.observation, self._runner, self.sources
         if not self._lookalikes or max(self._lookalikes) >= len(sources):
             return
         pair, self._lookalikes = self._lookalikes, ()
@@ -223,7 +273,7 @@ class Search:
             louder = np.full_like(louder, 10.0)
         groups = clusters(measured["overlaps"] * louder > shift)
         groups = [group for group in groups if len(group) > 1 or shift == _SHIFT_AT_END]
-        gains = refit(self._observation, self._runner, sources, groups, self.sources)
+        gains = refit(self.observation, self._runner, sources, groups, self.sources)
         for detection, source in zip(self.detections, sources, strict=True):
             detection.source = source
         self.detections = [

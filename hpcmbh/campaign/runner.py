@@ -94,7 +94,7 @@ class Runner:
         self.pool = InProcessPool() if pool is None else pool
         self._memory = _NoMemory() if memory is None else memory
         self._progress = Progress() if progress is None else progress
-        self._groups = itertools.count()
+        self._groups, self._scope = itertools.count(), ""
 
     @property
     def workers(self) -> int:
@@ -105,14 +105,19 @@ class Runner:
         """Return a runner on the same workers that stores nothing, for results cached elsewhere."""
         return Runner(self.pool, None, self._progress)
 
-    def share(self, context: Any) -> None:
-        """Give every worker its own copy of ``context``, the first argument of later tasks."""
+    def share(self, context: Any, scope: str = "") -> None:
+        """Give every worker its own copy of ``context``, the first argument of later tasks.
+
+        Their keys begin with ``scope``, which tells this context from the run's others.
+        """
+        self._scope = scope
         self.pool.broadcast(_set_context, ("receive the data", (context,)))
 
     def map(
         self, function: Callable[..., Record], tasks: Mapping[str, Arguments], *, label: str
     ) -> dict[str, Record]:
         """Return ``function(context, *arguments)`` for each key. Each is stored as it ends."""
+        tasks = {self._scope + key: arguments for key, arguments in tasks.items()}
         records = {key: decode(self._memory[key]) for key in tasks if key in self._memory}
         missing = [(key, (function, tasks[key])) for key in tasks if key not in records]
 
@@ -124,11 +129,12 @@ class Runner:
         if missing:
             self._progress.batch(label, len(records), len(tasks), new=True)
             self.pool.map(_compute, missing, keep)
-        return {key: records[key] for key in tasks}
+        return {key.removeprefix(self._scope): records[key] for key in tasks}
 
     def remember(self, key: str, compute: Callable[[], Record]) -> Record:
         """Return ``compute()``, which runs on the master, unless its key is stored already."""
         signals.check()
+        key = self._scope + key
         if key in self._memory:
             return decode(self._memory[key])
         record = compute()
@@ -146,9 +152,8 @@ class Runner:
         residents = Residents(self.pool, next(self._groups), name, len(arguments))
         residents.visit(_settle, "__init__", (factory,), arguments)
         yield residents
-        residents.visit(
-            _evict, "__del__", (), [()] * len(arguments)
-        )  # a fault ends the pool instead
+        # Not reached after a fault, which ends the pool instead.
+        residents.visit(_evict, "__del__", (), [()] * len(arguments))
 
     def progress(self, label: str, done: float, total: float) -> None:
         """Show how far a stage has come."""

@@ -1,6 +1,5 @@
 """Estimate the noise's power spectral density from the data, signals and all (docs/lisa.md)."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +45,7 @@ def estimate_noise(
     ``lines=False`` when the lines are themselves to be fitted: the curve then passes under them.
     """
     if around is not None:
-        stream = _stretch(stream, around, span)
+        stream = stream.around(around, span)
     if stream.size < _FEWEST_SAMPLES:
         raise InputError(
             f"{stream.size} samples are too few to estimate the noise, which takes "
@@ -89,14 +88,6 @@ def _comparable(estimate: NoiseEstimate) -> np.ndarray:
     """Return eight frequencies an octave, where the data say enough and there is no null."""
     f = np.geomspace(_BELOW_NULLS[0], _BELOW_NULLS[1], 73)
     return np.asarray(f[(f >= estimate.frequencies[0]) & (f <= estimate.frequencies[-1])])
-
-
-def _stretch(stream: Stream, around: float, span: float) -> Stream:
-    size = min(round(span / stream.cadence), stream.size)
-    first = round((around - stream.start) / stream.cadence) - size // 2
-    first = min(max(first, 0), stream.size - size)
-    start = stream.start + first * stream.cadence
-    return dataclasses.replace(stream, start=start, strain=stream.strain[:, first : first + size])
 
 
 def _nearness_to_null(f: np.ndarray, generation: int | None) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Evenly sampled detector output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,3 +33,15 @@ class Stream:
     def times(self) -> np.ndarray:
         """The time of each sample in seconds."""
         return self.start + self.cadence * np.arange(self.size)
+
+    def between(self, first: int, stop: int) -> "Stream":
+        """Return the samples from ``first`` up to ``stop``."""
+        start = self.start + first * self.cadence
+        return replace(self, start=start, strain=self.strain[:, first:stop])
+
+    def around(self, time: float, span: float) -> "Stream":
+        """Return the ``span`` seconds that are nearest to a time."""
+        size = min(round(span / self.cadence), self.size)
+        first = round((time - self.start) / self.cadence) - size // 2
+        first = min(max(first, 0), self.size - size)
+        return self.between(first, first + size)

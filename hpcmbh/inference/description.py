@@ -14,6 +14,7 @@ from hpcmbh.seeds import generator
 
 _CURVE_POINTS = 2000
 _FEWEST_BINS = 200
+_EXTREME_SPIN = 0.98
 
 
 def _at_edge(
@@ -26,6 +27,7 @@ def _at_edge(
         margin = min(1e-3 * (high - low), 0.1 * errors.get(name, 1e-3 * abs(mle[name])))
         if name in ("amplitude", "luminosity_distance"):
             margin = 0  # the fit stays within this prior unless that costs it dearly
+        natural |= name.startswith("chi_") and min(-low, high) >= _EXTREME_SPIN
         if not (
             natural or name.startswith("ecliptic") or low + margin <= mle[name] <= high - margin
         ):

@@ -24,7 +24,6 @@ _TRACE_LENGTH = 200
 _KEPT_SHARE = 0.7
 _REFIT_CYCLES, _SETTLED_GAIN = 12, 0.05
 _NOISE_MARGIN = 1.15
-_BLOCK = 1 << 15
 
 
 def threshold(observation: Observation) -> dict[str, Any]:
@@ -146,14 +145,12 @@ def overlaps(
     time shift and a change of chirp mass stand in. Only pairs with a new source are measured.
     """
     product, frequencies = observation.product(sources), observation.grid.frequencies
-    spectra = [observation.spectrum(source) for source in sources]
     count, roots = len(sources), np.sqrt(product.weights)
     gram, norms = np.zeros((3 * count, 3 * (count - first_new)), complex), np.zeros(3 * count)
-    for first in range(0, len(frequencies), _BLOCK):
-        band = slice(first, first + _BLOCK)
+    for band, spectra in observation.grid.pieces(sources):
         scaled = np.maximum(frequencies[band], 5e-5) / 1e-3
         shapes = np.array([scaled**0, scaled, scaled ** (-5 / 3)]) * roots[band]
-        probes = np.array([s[:, band] * shape for s in spectra for shape in shapes], np.complex64)
+        probes = (spectra[:, None] * shapes[:, None]).astype(np.complex64)
         probes = probes.reshape(3 * count, -1)
         gram += probes @ probes[3 * first_new :].conj().T
         norms += np.einsum("ij,ij->i", probes.view("f4"), probes.view("f4"), dtype=float)

@@ -16,7 +16,7 @@ from hpcmbh.data.decimate import PASSBAND, decimated
 from hpcmbh.data.noise_estimate import NoiseEstimate, estimate_noise
 from hpcmbh.data.stream import Stream
 from hpcmbh.digest import digest
-from hpcmbh.inference.conventions import TDI_BAND, Curve, grid_of, named_curve
+from hpcmbh.inference.conventions import SHARP_CADENCE, TDI_BAND, Curve, grid_of, named_curve
 from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.grid import Grid
@@ -36,7 +36,7 @@ _ROOM["free model"] = 1
 # A long inspiral raises the estimate at low frequencies, and hides itself. There the Galaxy has few
 # bright lines, so a named curve caps the estimate, with room for the seasons.
 _TRUSTED_BELOW, _TRUSTED_TO = 5e-4, 1.6
-_SPECTRA_BYTES = 4e8
+_SPECTRA_BYTES = 1.5e8
 
 
 class Stretch(NamedTuple):
@@ -52,11 +52,20 @@ class Stretch(NamedTuple):
 
 
 class Observation:
-    """The data, noise and priors of a job. It holds nothing of any injections."""
+    """The data, noise and priors of a job. It holds nothing of any injections.
 
-    def __init__(self, job: Job, stream: Stream) -> None:
+    ``revision`` is what a search has changed of the job's priors and the window.
+    """
+
+    def __init__(self, job: Job, stream: Stream, revision: Mapping[str, Any] | None = None) -> None:
         noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
-        self.job = job.model_copy(update={"data": None})
+        self.job = job.model_copy(update={"data": None}, deep=True)
+        self.sharp = bool(revision and revision["sharp_edges"])
+        for kind, ranges in revision["priors"].items() if revision else ():
+            for name, (low, high) in ranges.items():
+                self.job.sources.of(kind).prior[name] = float(low), float(high)
+        # A simulation is sampled just as its model is, but a file's sampling is unknown.
+        self.file_cadence = None if isinstance(job.data, Simulation) else stream.cadence
         unknown = job.noise.curve == "estimate" or job.noise.level == "estimated"
         self.estimates_noise = unknown and not noise_free
         self.samples_level = job.noise.level == "sampled" and not noise_free
@@ -65,10 +74,20 @@ class Observation:
             for kind in KINDS
             if job.sources.of(kind).count[1]
         }
-        factor = int(PASSBAND / self._highest_frequency(stream) / stream.cadence)
+        longest = PASSBAND / self._highest_frequency(stream)
+        factor = int((min(longest, SHARP_CADENCE) if self.sharp else longest) / stream.cadence)
         self.stream = decimated(stream, factor)
         self._top = PASSBAND / self.stream.cadence if factor > 1 else np.inf
         self._kept: dict[str, LRUCache[str, Any]] = {}
+
+    @property
+    def revision(self) -> dict[str, Any]:
+        """Each kind's ``priors``, and whether the window has ``sharp_edges``, as a new record."""
+        priors = {
+            kind: {name: np.array(edges) for name, edges in self.job.sources.of(kind).prior.items()}
+            for kind in self.waveforms
+        }
+        return {"priors": priors, "sharp_edges": self.sharp}
 
     def __getstate__(self) -> dict[str, Any]:
         made = {"grid", "data", "spaces", "curve"}
@@ -106,7 +125,11 @@ class Observation:
     @functools.cached_property
     def grid(self) -> Grid:
         """The grid of the whole span."""
-        return grid_of(self.job, self.stream, self._top)
+        return self.grid_for(self.stream, self.sharp)
+
+    def grid_for(self, part: Stream, sharp: bool) -> Grid:
+        """Return the grid of any part of the data."""
+        return grid_of(self.job, part, self._top, sharp)
 
     @functools.cached_property
     def data(self) -> np.ndarray:
@@ -160,6 +183,11 @@ class Observation:
         count = max(round(self.stream.duration / _STRETCH), 1)
         return np.linspace(self.stream.start, self.stream.start + self.stream.duration, count + 1)
 
+    @property
+    def has_seasons(self) -> bool:
+        """Whether the noise is measured afresh for each part of the data."""
+        return self.estimates_noise and len(self._seasons) > 2
+
     def noise_curve(self, sources: Sequence[Source], around: float | None = None) -> Curve:
         """Return the noise's PSD once some sources are subtracted.
 
@@ -197,12 +225,7 @@ class Observation:
         """Return the inner product for the noise that ``sources`` leave, ``near`` some mergers."""
         mergers = [s.shape[COALESCENCE_TIME] for s in near if s.waveform.axis == "frequency"]
         around = None
-        if (
-            self.estimates_noise
-            and len(self._seasons) > 2
-            and mergers
-            and np.ptp(mergers) < _STRETCH
-        ):
+        if self.has_seasons and mergers and np.ptp(mergers) < _STRETCH:
             # Most of a merger's signal comes before it.
             around = DAY * round(float(np.mean(mergers)) / DAY) - _LEAD_IN
         key = (sources, around) if self.estimates_noise or self.samples_level else None
@@ -239,12 +262,10 @@ class Observation:
             if stretch.mergers is None:
                 space = self.spaces[stretch.kind]
                 return Tiles(self.product(known), space, self.residual(sources))
-            whole, (first, last) = self.residual_stream(sources), stretch.samples
-            start = whole.start + first * whole.cadence
-            part = dataclasses.replace(whole, start=start, strain=whole.strain[:, first:last])
-            grid = grid_of(self.job, part, self._top)
+            part = self.residual_stream(sources).between(*stretch.samples)
+            grid = self.grid_for(part, self.sharp)
             prior = self.job.sources.of(stretch.kind).prior | {"coalescence_time": stretch.mergers}
-            curve = self.noise_curve(known, start + part.duration / 2)
+            curve = self.noise_curve(known, part.start + part.duration / 2)
             space = Space(self.waveforms[stretch.kind], prior, grid)
             return Tiles(InnerProduct(grid, curve), space, grid.transform(part.strain))
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from hpcmbh.data.simulate import gaussian_noise
 from hpcmbh.data.stream import Stream
-from hpcmbh.inference.conventions import grid_of, named_curve
+from hpcmbh.inference.conventions import Curve, grid_of, merges_in_ramp, named_curve
 from hpcmbh.inference.galaxy import Sky, series, spectrum_of
 from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.merged import MergedBins
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.names import derived
 from hpcmbh.physics.parameters import Source
@@ -21,7 +22,13 @@ _LOWEST_FREQUENCY = 1e-5
 _LEAST_SNR_AT_UNIT_SCALE = 1e-300
 
 
-def _drawn(job: Job, product: InnerProduct, rng: np.random.Generator) -> list[Source]:
+def optimal_snr(job: Job, stream: Stream, curve: Curve, source: Source) -> float:
+    """Return a source's SNR as a run would measure it, which is with its merger unfaded."""
+    grid = grid_of(job, stream, sharp=merges_in_ramp(grid_of(job, stream), source))
+    return float(np.linalg.norm(MergedBins(InnerProduct(grid, curve), source).signal(source)))
+
+
+def _drawn(job: Job, stream: Stream, curve: Curve, rng: np.random.Generator) -> list[Source]:
     """Draw the number of sources of each kind from the prior, and then the sources."""
     assert isinstance(job.data, Simulation)
     sources = []
@@ -29,9 +36,9 @@ def _drawn(job: Job, product: InnerProduct, rng: np.random.Generator) -> list[So
         population = job.sources.of(kind)
         for _ in range(rng.integers(population.count[0], population.count[1] + 1)):
             waveform = find_waveform(kind, population.waveform, job.detector)
-            source = Space(waveform, population.prior, product.grid).draw_source(rng)
+            source = Space(waveform, population.prior, grid_of(job, stream)).draw_source(rng)
             if job.data.snr:
-                snr = max(product.snr(product.grid.spectrum(source)), _LEAST_SNR_AT_UNIT_SCALE)
+                snr = max(optimal_snr(job, stream, curve, source), _LEAST_SNR_AT_UNIT_SCALE)
                 source.amplitudes[:] *= np.exp(rng.uniform(*np.log(job.data.snr))) / snr
             sources.append(source)
     return sources
@@ -59,7 +66,7 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     assert isinstance(simulation, Simulation)
     stream = _silence(job)
     strain = stream.strain
-    product = InnerProduct(grid_of(job, stream), named_curve(job, stream))
+    curve = named_curve(job, stream)
 
     truths = [(derived(given.parameters), given) for given in simulation.injections]
     sources = [
@@ -69,11 +76,13 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     parameters = [values for values, _ in truths]
     if simulation.draw:
         rng = generator(job.seed, f"{name}/sources")
-        sources += (drawn := _drawn(job, product, rng))
+        sources += (drawn := _drawn(job, stream, curve, rng))
         parameters += [source.parameters(rng) for source in drawn]
 
     # Unlike the analysis, the data hold every frequency that their cadence allows.
-    whole = dataclasses.replace(product.grid, band=(_LOWEST_FREQUENCY, 0.5 / stream.cadence))
+    whole = dataclasses.replace(
+        grid_of(job, stream), band=(_LOWEST_FREQUENCY, 0.5 / stream.cadence)
+    )
     strain += whole.series(sources)
     if simulation.galaxy:
         strain += series(spectrum_of(sky_of(job)), stream.size)
@@ -85,7 +94,7 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     return stream, [
         {
             "kind": source.waveform.kind,
-            "snr": product.snr(product.grid.spectrum(source)),
+            "snr": optimal_snr(job, stream, curve, source),
             "parameters": values,
         }
         for source, values in zip(sources, parameters, strict=True)

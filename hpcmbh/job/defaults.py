@@ -8,7 +8,7 @@ import numpy as np
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.job.parameters import ORIENTATION, chirp_fraction
-from hpcmbh.job.schema import KINDS, Injection, Job, Population, Simulation
+from hpcmbh.job.schema import KINDS, WIDENABLE, Injection, Job, Population, Simulation
 from hpcmbh.job.section import Key, Mistake
 from hpcmbh.physics.constants import SOLAR_MASS_SECONDS
 from hpcmbh.physics.registry import CHANNELS, WAVEFORMS, find_waveform
@@ -205,3 +205,10 @@ def _fill_prior(job: Job, kind: str, grid: Stream | Simulation) -> None:
         "amplitude": (0.0, loudest),
     }
     population.prior = {name: (_PRIORS | suited | given)[name] for name in names}
+    # A campaign's posteriors are calibrated only under the prior that it draws from.
+    if isinstance(job.data, Simulation) and job.data.draw:
+        population.widen = []
+    unstated = [name for name in WIDENABLE if name not in given]
+    population.widen = [
+        n for n in (unstated if population.widen is None else population.widen) if n in names
+    ]

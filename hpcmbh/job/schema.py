@@ -18,6 +18,8 @@ from hpcmbh.physics.units import to_number
 Curve = Literal["lisa-2007", "mldc", "sangria", "scird-v1", "white", "estimate", "file"]
 NAMED_CURVES = get_args(Curve)[:-1]
 Kind = Literal["mbhb", "dwd"]
+WIDENABLE: tuple[str, ...] = ("total_mass", "chirp_mass", "mass_ratio", "coalescence_time")
+WIDENABLE += ("frequency_derivative", "luminosity_distance", "amplitude")
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Seconds = Annotated[float, BeforeValidator(lambda given: to_number(given, "s"))]
 
@@ -99,6 +101,7 @@ class Population(Section):
     waveform: str = ""  # suits the data
     count: tuple[int, int] = (0, 0)  # suits the data
     prior: dict[str, tuple[float, float]] = {}  # suits the data
+    widen: list[Annotated[str, one_of("prior to widen", WIDENABLE)]] | None = None  # likewise
 
     @field_validator("count", mode="before")
     @classmethod

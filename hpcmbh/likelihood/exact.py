@@ -6,7 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcmbh.compiled import jit
 from hpcmbh.likelihood.grid import Grid
+
+
+@jit
+def _weighted_sum(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> float:
+    total = 0.0
+    for channel in range(len(a)):
+        first, second = a[channel], b[channel]
+        for j in range(len(weights)):
+            total += weights[j] * (first[j].real * second[j].real + first[j].imag * second[j].imag)
+    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,9 +27,9 @@ class InnerProduct:
     grid: Grid
     psd: Callable[[np.ndarray], np.ndarray]
 
-    def __call__(self, a: np.ndarray, b: np.ndarray) -> float:
-        """Return (a|b)."""
-        return float(np.vdot(a * self.weights, b).real)
+    def __call__(self, a: np.ndarray, b: np.ndarray, band: slice = slice(None)) -> float:
+        """Return (a|b), or its part from one ``band`` of bins, if that is all that they hold."""
+        return _weighted_sum(np.ascontiguousarray(a), np.ascontiguousarray(b), self.weights[band])
 
     def inverse_psd(self, frequencies: np.ndarray) -> np.ndarray:
         """Return 1 / S within the band, and zero outside it."""
@@ -37,7 +48,7 @@ class InnerProduct:
         weights[-1] /= 2 if grid.bins.stop > grid.length // 2 else 1
         return np.asarray(weights)
 
-    @property
+    @functools.cached_property
     def noise_power(self) -> float:
         """The mean of (n|n): the number of independent samples that the band and window leave."""
         grid = self.grid
@@ -54,7 +65,7 @@ class InnerProduct:
 
     def log_likelihood(self, data: np.ndarray, signal: np.ndarray) -> float:
         """Return (d|h) - (h|h) / 2 (Eq. 37), which is ln L relative to noise alone."""
-        return self(data - signal / 2, signal)
+        return self(data, signal) - self(signal, signal) / 2
 
     def f_statistic(self, data: np.ndarray, basis: list[np.ndarray]) -> tuple[float, np.ndarray]:
         """Return ln L maximised over the amplitudes of some spectra, and those (Eqs. 35 to 38)."""

@@ -6,15 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.merged import MergedBins
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import CHIRP_MASS, ETA, Waveform
 
-_RELATIVE_STEPS = {
-    "chirp_mass": 1e-8,
-    "reduced_mass": 1e-7,
-    "luminosity_distance": 1e-5,
-}
-_RELATIVE_STEPS["amplitude"] = 1e-5
+_RELATIVE_STEPS = {"chirp_mass": 1e-8, "reduced_mass": 1e-7}
+_RELATIVE_STEPS |= {"luminosity_distance": 1e-5, "amplitude": 1e-5}
 _STEPS = {"coalescence_time": 0.02, "frequency": 1e-12, "frequency_derivative": 1e-20}
 _ANGLE_STEP = 1e-5
 
@@ -61,12 +58,12 @@ def fisher_matrix(product: InnerProduct, source: Source) -> Fisher:
     if "reduced_mass" in centre:  # leave room for a step below eta = 1/4
         largest = centre["chirp_mass"] * 0.25**0.4 * (1 - 1e-6)
         centre["reduced_mass"] = min(centre["reduced_mass"], largest)
-    root_weights, slopes = np.sqrt(product.weights), []
+    bins, slopes = MergedBins(product, source), []
     for name in names:
         step = _RELATIVE_STEPS.get(name, 0) * centre[name] or _STEPS.get(name, _ANGLE_STEP)
         after, before = centre[name] + step, centre[name] - step
-        slope = product.grid.spectrum(_source(waveform, centre | {name: after}))
-        slope -= product.grid.spectrum(_source(waveform, centre | {name: before}))
-        slope *= root_weights / (after - before)
+        slope = bins.signal(_source(waveform, centre | {name: after}))
+        slope -= bins.signal(_source(waveform, centre | {name: before}))
+        slope /= after - before
         slopes.append(slope.ravel().view(float))
     return Fisher(tuple(names), np.array([[a @ b for b in slopes] for a in slopes]))

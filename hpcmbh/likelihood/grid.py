@@ -1,14 +1,20 @@
 """The dense grid: how series and signals become windowed spectra, with nothing approximated."""
 
 import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hpcmbh.likelihood.fourier import fast_length, padded_irfft, padded_rfft, plan
 from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import AXIS_END
 
 _CLEARANCE = 6.0
+_PIECE = 1 << 13
+# A slow inspiral that crosses a short ramp leaks next to nothing past these many times its
+# frequency, or past this many Hz.
+_LEAK_FACTOR, _LEAK_FREQUENCY = 10, 5.6e-4
 
 
 def sine_ramp(distance: np.ndarray) -> np.ndarray:
@@ -24,6 +30,9 @@ class Grid:
     edge leaks into the quiet part of the band and makes false signal-to-noise. A *spectrum* is
     ``cadence * rfft(window * series)``, zero-padded to ``length``, at the ``frequencies`` within
     ``band`` (Hz). ``settings`` is what waveforms are told of the observation.
+
+    Red noise would leak through a short ramp. So the window may act on the series' ``differences``
+    of some order, which are nearly white, and whose filter is then divided out of the spectrum.
     """
 
     start: float
@@ -34,6 +43,7 @@ class Grid:
     band: tuple[float, float]
     settings: np.ndarray
     least_length: int = 0
+    differences: int = 0
 
     @property
     def end(self) -> float:
@@ -72,19 +82,66 @@ class Grid:
             return np.asarray((times >= self.start) & (times < self.end), float)
         return sine_ramp(np.minimum(times - self.start, self.end - times) / self.ramp)
 
+    def _filter(self, frequencies: np.ndarray) -> np.ndarray | float:
+        if not self.differences:
+            return 1.0
+        return np.asarray((-np.expm1(-2j * np.pi * self.cadence * frequencies)) ** self.differences)
+
+    @functools.cached_property
+    def _gain(self) -> np.ndarray | float:
+        return 1 / self._filter(self.frequencies)
+
     def transform(self, series: np.ndarray | list[np.ndarray]) -> np.ndarray:
         """Return the spectrum of each row of ``series``."""
         out = np.empty((len(series), len(self.frequencies)), complex)
         for row, spectrum in zip(series, out, strict=True):
+            if self.differences:
+                row = np.pad(np.diff(row, self.differences), (self.differences, 0))
             whole = padded_rfft(row * self.window, self.length)
-            np.multiply(whole[self.bins], self.cadence, out=spectrum)
+            np.multiply(whole[self.bins], self.cadence * self._gain, out=spectrum)
         return out
+
+    def adjoint(self, spectra: np.ndarray) -> np.ndarray:
+        """Return the series g with sum(g h) = 2 df Re sum(conj(spectra) transform(h)) for any h."""
+        rows = spectra * np.conj(self._gain)
+        series = np.array(
+            [padded_irfft(r, self.bins.start, self.length)[: self.size] for r in rows]
+        )
+        series *= self.window
+        series[:, : self.differences] = 0
+        for _ in range(self.differences):
+            series = -np.diff(series, append=0)
+        return series
 
     def spectrum(self, source: Source) -> np.ndarray:
         """Return a source's spectrum in each channel."""
         if source.waveform.axis == "time":
             return self.transform(self.series([source]))
         return self.low_spectrum(source, self.edge_frequency(source), len(self.frequencies))
+
+    def pieces(self, sources: Sequence[Source]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some bins at a time, with every source's spectrum there, until all have ended.
+
+        Frequency-domain sources are then never held whole.
+        """
+        total, heads, ends = len(self.frequencies), [], []
+        for source in sources:
+            if source.waveform.axis == "time":
+                heads.append(self.spectrum(source))
+                ends.append(total)
+                continue
+            split = self.edge_frequency(source)
+            touched = int(np.searchsorted(self.frequencies, self.edge_reach(split)))
+            heads.append(self.low_spectrum(source, split, touched))
+            ends.append(max(self._bins_within(source, self.frequencies), touched))
+        for first in range(0, max(ends, default=0), _PIECE):
+            band = slice(first, min(first + _PIECE, total))
+            values = np.zeros((len(sources), self.channels, band.stop - first), complex)
+            for source, head, end, own in zip(sources, heads, ends, values, strict=True):
+                if head.shape[1] < band.stop and first < end:
+                    own[:] = self.unwindowed(source, self.frequencies[band])
+                own[:, : max(head.shape[1] - first, 0)] = head[:, band]
+            yield band, values
 
     def series(self, sources: list[Source]) -> np.ndarray:
         """Return the sum of some sources at each sample, without the window."""
@@ -96,8 +153,12 @@ class Grid:
         if spectral:
             wanted = min(self.band[1] * 1.2, 0.5 / self.cadence) * 2 * self.length * self.cadence
             frequencies = np.arange(1, int(wanted)) / (2 * self.length * self.cadence)
-            summed = sum(self._doubled(source, frequencies) for source in spectral)
-            for row, spectrum in zip(total, np.asarray(summed) / self.cadence, strict=True):
+            summed = np.zeros((self.channels, len(frequencies)), complex)
+            for source in spectral:
+                count = max(self._bins_within(source, frequencies), 2)
+                summed[:, :count] += self._doubled(source, frequencies[:count])
+            summed /= self.cadence
+            for row, spectrum in zip(total, summed, strict=True):
                 row += padded_irfft(spectrum, 1, 2 * self.length)[: self.size]
         return total
 
@@ -107,6 +168,10 @@ class Grid:
     def unwindowed(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
         """Return a frequency-domain source as it is, with time counted from the data's start."""
         return source.analytic(self.settings, frequencies, self.channels, self.start)
+
+    def _bins_within(self, source: Source, frequencies: np.ndarray) -> int:
+        end = source.waveform.coefficients(source.shape, self.settings)[AXIS_END]
+        return int(np.searchsorted(frequencies, end, side="right"))
 
     def carrier(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
         """Return exp(i phase) of `unwindowed`, without the envelope."""
@@ -138,28 +203,30 @@ class Grid:
 
     def edge_reach(self, split: float) -> float:
         """Return the frequency above which the window changes nothing, given `edge_frequency`."""
-        return 1.5 * split + 12 / self.ramp
+        return 1.5 * split + min(12 / self.ramp, max(_LEAK_FACTOR * split, _LEAK_FREQUENCY))
 
     def low_spectrum(self, source: Source, split: float, count: int) -> np.ndarray:
         """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`."""
         period, first = self.length * self.cadence, self.bins.start
-        out = self.unwindowed(source, self.frequencies[:count])
+        out = np.zeros((self.channels, count), complex)
+        stop = min(self._bins_within(source, self.frequencies), count)
+        for bins in (slice(i, min(i + 4 * _PIECE, stop)) for i in range(0, stop, 4 * _PIECE)):
+            out[:, bins] = self.unwindowed(source, self.frequencies[bins])
         touched = min(int(np.searchsorted(self.frequencies, self.edge_reach(split))), count)
         out[:, :touched] *= 1 - _low_part(self.frequencies[:touched], split)
         top = min(1.5 * split, 1.05 * self.band[1])
         frequencies = np.arange(1, int(2 * top * period)) / (2 * period)
         values = self._doubled(source, frequencies) * _low_part(frequencies, split)
-        size = fast_length(int((top + 30 / self.ramp) * period))
+        values *= self._filter(frequencies)
+        size = fast_length(int((top + 2.5 * (self.edge_reach(split) - 1.5 * split)) * period))
+        gain = 1 / self._filter(self.frequencies[:touched])
         window = self.window_at(self.start + period / size * np.arange(size))
-        to_time, back = (
-            plan("ifft", (2 * size,), complex),
-            plan("fft", (size,), complex),
-        )
+        to_time, back = (plan("ifft", (2 * size,), complex), plan("fft", (size,), complex))
         for row, spectrum in zip(values, out, strict=True):
             to_time.input_array[:] = 0
             to_time.input_array[1 : len(row) + 1] = row
             np.multiply(to_time()[:size], window, out=back.input_array)
-            spectrum[:touched] += back()[first : first + touched]
+            spectrum[:touched] += back()[first : first + touched] * gain
         return out
 
 

@@ -27,12 +27,7 @@ from hpcmbh.compiled import (
 )
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.nodes import NODES, Patch, fill_values, sum_nodes
-from hpcmbh.likelihood.quadrature import (
-    BUFFER_SIZE,
-    NEIGHBOUR_SIZE,
-    sum_rule,
-    sum_tiles,
-)
+from hpcmbh.likelihood.quadrature import BUFFER_SIZE, NEIGHBOUR_SIZE, sum_rule, sum_tiles
 from hpcmbh.likelihood.space import SPACE, Space, decode, from_unit, log_prior
 from hpcmbh.likelihood.sparse import curvature, sparse_rule
 from hpcmbh.likelihood.tiles import Tiles
@@ -281,10 +276,7 @@ class Member:
         )
         record["factor"] = member.hold(factor.reshape(-1, 4, size).transpose(0, 2, 1))
         record["values"], record["mapped"] = (member.hold(np.zeros(8 * size)) for _ in range(2))
-        member.record["nodes"], member.record["centre_power"] = (
-            record,
-            np.sum(whitened**2),
-        )
+        member.record["nodes"], member.record["centre_power"] = (record, np.sum(whitened**2))
         member.record["bounds"][:, : space.dimension] = patch.bounds
         member.record["alone"] = by_column(patch.pull + whitened @ patch.factor)
         member.record["centre"] = by_column(patch.centre)

@@ -46,12 +46,7 @@ def _accumulate(work: Pointer, count: int, channels: int, out: Pointer) -> None:
         basis = pointer(work, BASIS + 4 * CHUNK * channel)
         data = pointer(work, _DATA + 2 * CHUNK * channel)
         for j in range(count):
-            a, b, c, d = (
-                basis[j],
-                basis[CHUNK + j],
-                basis[2 * CHUNK + j],
-                basis[3 * CHUNK + j],
-            )
+            a, b, c, d = (basis[j], basis[CHUNK + j], basis[2 * CHUNK + j], basis[3 * CHUNK + j])
             real, imag, weight = data[j], data[CHUNK + j], work[_WEIGHT + j]
             n0 += real * a - imag * b
             n1 -= real * b + imag * a
@@ -82,22 +77,14 @@ def _complete(out: Pointer) -> None:
 
 @internal
 def sum_rule(
-    space: Struct,
-    coefficients: Pointer,
-    rule: Pointer,
-    size: int,
-    work: Pointer,
-    out: Pointer,
+    space: Struct, coefficients: Pointer, rule: Pointer, size: int, work: Pointer, out: Pointer
 ) -> None:
     """Add a signal's N and M on a fixed rule to a zeroed quadratic."""
     for first in range(0, size, CHUNK):
         count = min(CHUNK, size - first)
         evaluate_chunk(space.evaluate, coefficients, pointer(rule, first), count, work)
         for row in range(RULE_ROWS - 1):
-            source, target = (
-                pointer(rule, (row + 1) * size + first),
-                _WEIGHT + row * CHUNK,
-            )
+            source, target = (pointer(rule, (row + 1) * size + first), _WEIGHT + row * CHUNK)
             for j in range(count):
                 work[target + j] = source[j]
         _accumulate(work, count, space.channels, out)
@@ -118,11 +105,7 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
     rise, fall = 1 / max(tiling.low_fade, 1e-30), 1 / max(tiling.high_fade, 1e-30)
     # Shared fades sum to one, but the fade at a frequency cut is part of the template.
     squared = 1.0 if tiling.is_first else 0.0
-    table, rate, last = (
-        doubles(tiling.table),
-        tiling.table_rate,
-        tiling.table_size - 1.001,
-    )
+    table, rate, last = (doubles(tiling.table), tiling.table_rate, tiling.table_size - 1.001)
     for j in range(count):
         place = min(max((work[TRACK + j] - track_origin) * rate, 0.0), last)
         cell = np.uint32(place)
@@ -138,10 +121,7 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
     stride = tiling.last_sample[level] - tiling.first_sample[level] + 9
     offset += 4 * stride * (tiling.tile - tiling.first_tile[level])
     for row in range(4):
-        data, target = (
-            pointer(singles(tiling.data[level]), offset + row * stride),
-            row * CHUNK,
-        )
+        data, target = (pointer(singles(tiling.data[level]), offset + row * stride), row * CHUNK)
         for j in range(count):
             work[_DATA + target + j] = work[_OTHER + j] * data[j]
 

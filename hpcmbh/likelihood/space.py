@@ -1,7 +1,8 @@
 """A kind of source's prior, in the coordinates that chains move in.
 
 A *position* has one coordinate for each of the waveform's shape parameters, chosen to straighten
-the posterior's ridges: ln(chirp mass), eta and the spins; the time, or the mean frequency and its
+the posterior's ridges: ln(chirp mass); eta, bent near equal masses; the spins' combination in the
+leading spin-orbit term, and their weighted difference; the time, or the mean frequency and its
 drift, as LISA receives them; and the longitude and sin(latitude) in LISA's own frame at that time.
 Moving to LISA's time and frequency changes volumes by at most 1e-4, which is neglected.
 """
@@ -16,6 +17,8 @@ from hpcmbh.likelihood.grid import Grid
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import (
+    CHI_1,
+    CHI_2,
     CHIRP_MASS,
     COALESCENCE_TIME,
     ETA,
@@ -31,7 +34,7 @@ from hpcmbh.physics.waveform import (
 SPACE = np.dtype(
     [
         *((name, "i8") for name in ("dimension", "channels", "total_mass", "has_eta", "merges")),
-        *((name, "i8") for name in ("drifts", "prepare", "follow", "evaluate")),
+        *((name, "i8") for name in ("drifts", "spins", "prepare", "follow", "evaluate")),
         *((name, "f8") for name in ("start", "end", "log_volume")),
         ("slots", "i8", len(SHAPE_NAMES)),
         *((name, "f8", len(SHAPE_NAMES)) for name in ("low", "high", "shape")),
@@ -42,10 +45,10 @@ SPACE = np.dtype(
 
 _TILT = math.sqrt(3) / 2
 _TAU = 2 * math.pi
-_WHOLE_SKY = {
-    "ecliptic_longitude": (0, _TAU),
-    "ecliptic_latitude": (-math.pi / 2, math.pi / 2),
-}
+# Ridges are straight in eta, but its prior diverges at equal masses, where chains would stick. With
+# the asymmetry delta = sqrt(1 - 4 eta), they move in eta - _BEND delta / 4, whose prior is finite.
+_BEND = 0.1
+_WHOLE_SKY = {"ecliptic_longitude": (0, _TAU), "ecliptic_latitude": (-math.pi / 2, math.pi / 2)}
 
 
 class Space:
@@ -70,10 +73,8 @@ class Space:
         record = self.record[0]
         record["dimension"], record["channels"] = self.dimension, grid.channels
         record["total_mass"] = "total_mass" in prior
-        record["has_eta"], record["merges"] = (
-            ETA in self.slots,
-            COALESCENCE_TIME in self.slots,
-        )
+        record["has_eta"], record["merges"] = ETA in self.slots, COALESCENCE_TIME in self.slots
+        record["spins"] = {CHIRP_MASS, ETA, CHI_1, CHI_2} <= set(self.slots)
         record["prepare"], record["follow"], record["evaluate"] = waveform.addresses
         # A prior narrower than the Doppler drift would be a thin curved sheet in LISA's frame.
         spans = dict(zip(self.slots, np.diff(ranges)[:, 0], strict=True))
@@ -183,12 +184,30 @@ def _doppler_drift(space: Struct, outward: float) -> float:
     return float(-AU_SECONDS * (_TAU / YEAR) ** 2 * outward * share)
 
 
+@inline
+def _asymmetry(eta: float) -> float:
+    return math.sqrt(max(1 - 4 * eta, 0.0))
+
+
+@inline
+def _spin_weight(eta: float) -> float:
+    """The mean spin's weight in the phase at 1.5PN. Half the spins' difference has delta."""
+    return 1 - 76 / 113 * eta
+
+
 @internal
 def decode(space: Struct, position: Pointer) -> None:
     """Set ``space.shape`` from a position."""
     shape = space.shape
     for i in range(space.dimension):
         shape[space.slots[i]] = position[i]
+    if space.has_eta:
+        delta = math.sqrt(_BEND**2 / 4 + max(1 - 4 * position[ETA], 0.0)) - _BEND / 2
+        shape[ETA] = (1 - delta * delta) / 4
+        if space.spins:
+            difference = position[CHI_2] / (delta + _BEND)
+            mean = (position[CHI_1] - delta * difference) / _spin_weight(shape[ETA])
+            shape[CHI_1], shape[CHI_2] = mean + difference, mean - difference
     angle = _orbit_angle(space, shape[COALESCENCE_TIME])
     up = min(max(shape[LATITUDE], -1.0), 1.0)
     sine, cosine = sincos(shape[LONGITUDE] - angle)
@@ -219,6 +238,13 @@ def _encode(space: Struct, position: Pointer) -> None:
         arrival = shape[COALESCENCE_TIME] - AU_SECONDS * outward
     for i in range(space.dimension):
         position[i] = arrival if space.slots[i] == COALESCENCE_TIME else shape[space.slots[i]]
+    if space.has_eta:
+        delta = _asymmetry(shape[ETA])
+        position[ETA] -= _BEND * delta / 4
+        if space.spins:
+            mean, difference = (shape[CHI_1] + shape[CHI_2]) / 2, (shape[CHI_1] - shape[CHI_2]) / 2
+            position[CHI_1] = _spin_weight(shape[ETA]) * mean + delta * difference
+            position[CHI_2] = (delta + _BEND) * difference
     if space.merges:
         position[0] = math.log(shape[CHIRP_MASS])
     else:
@@ -253,6 +279,9 @@ def log_prior(space: Struct, position: Pointer) -> float:
     eta = shape[ETA] if space.has_eta else 0.25
     if not (0 < eta < 0.25 or not space.has_eta) or abs(position[space.dimension - 1]) > 1:
         return -math.inf
+    delta = _asymmetry(eta)
+    if space.spins:
+        density = 2 / (_spin_weight(eta) * (delta + _BEND))
     for i in range(space.dimension):
         slot = space.slots[i]
         value = shape[slot]
@@ -261,8 +290,8 @@ def log_prior(space: Struct, position: Pointer) -> float:
         elif slot == CHIRP_MASS:
             density *= value
         elif slot == ETA:
-            value = 4 * eta / (1 + math.sqrt(1 - 4 * eta)) ** 2
-            density *= (1 + value) ** 3 / (1 - value)
+            value = 4 * eta / (1 + delta) ** 2
+            density *= 2 * (1 + value) ** 2 / (2 * delta + _BEND)
         elif slot == LATITUDE:
             value = sincos(value)[0] * (1 - 1e-10)
         elif slot == LONGITUDE:

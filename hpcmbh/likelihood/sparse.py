@@ -15,11 +15,7 @@ from hpcmbh.physics.waveform import AXIS_END, SHAPE_NAMES
 
 # Central-difference steps in each coordinate: small against the phase, large against its rounding.
 _STEPS = dict(
-    zip(
-        SHAPE_NAMES,
-        (1e-7, 1e-7, 1e-5, 1e-5, 1e-2, 1e-12, 1e-20, 1e-5, 1e-6),
-        strict=True,
-    )
+    zip(SHAPE_NAMES, (1e-7, 1e-7, 1e-5, 1e-5, 1e-2, 1e-12, 1e-20, 1e-5, 1e-6), strict=True)
 )
 
 
@@ -51,10 +47,7 @@ def sparse_rule(product: InnerProduct, source: Source, count: int, margin: int =
     spans = np.diff(np.concatenate([[-0.5], (samples[1:] + samples[:-1]) / 2, [last + 0.5]]))
     frequencies = waveform.rows(source.shape, grid.settings, points)[1]
     inverse_psd = product.inverse_psd(np.minimum(frequencies, 0.499 / grid.cadence))
-    return Rule(
-        points,
-        grid.cadence * spans * inverse_psd * grid.window[samples.astype(int)] ** 2,
-    )
+    return Rule(points, grid.cadence * spans * inverse_psd * grid.window[samples.astype(int)] ** 2)
 
 
 def stencil(space: Space, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

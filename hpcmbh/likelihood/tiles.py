@@ -7,17 +7,10 @@ import pyfftw
 
 from hpcmbh.compiled import jit, location, pointer
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.fourier import padded_irfft, padded_rfft
+from hpcmbh.likelihood.fourier import padded_rfft
 from hpcmbh.likelihood.grid import sine_ramp
 from hpcmbh.likelihood.space import Space
-from hpcmbh.likelihood.tiling import (
-    MARGIN,
-    PASSBAND,
-    TILING,
-    begin,
-    next_piece,
-    piece_samples,
-)
+from hpcmbh.likelihood.tiling import MARGIN, PASSBAND, TILING, begin, next_piece, piece_samples
 from hpcmbh.physics.waveform import COEFFICIENT_COUNT, call_prepare
 
 _SURVEY_DRAWS = 600
@@ -67,13 +60,7 @@ class Tiles:
         # The narrowest level keeps 80 to 160 samples, a multiple of four, with room for margins.
         halvings = max(int(np.log2(1.45 * grid.size / 80)), 0)
         self.period = 16 * int(np.ceil(1.45 * grid.size / 16 / 2**halvings)) * 2**halvings
-        series = np.array(
-            [
-                padded_irfft(row, grid.bins.start, grid.length)[: grid.size]
-                for row in residual * (2 / product.psd(grid.frequencies))
-            ]
-        )
-        series *= grid.window
+        series = grid.adjoint(residual * (2 / product.psd(grid.frequencies)))
         self.filtered = np.array([padded_rfft(row, self.period).astype("c8") for row in series])
         self.record = self._layout(halvings + 1)
         self._arrays: list[np.ndarray] = []
@@ -103,16 +90,10 @@ class Tiles:
         grid, records = self.product.grid, np.zeros(1, TILING)
         record = records[0]
         record["levels"], record["along_time"] = levels, self._along_time
-        record["cut"], record["track_low"] = (
-            np.inf,
-            -np.inf if self._along_time else 0.0,
-        )
+        record["cut"], record["track_low"] = (np.inf, -np.inf if self._along_time else 0.0)
         if self._along_time:
             record["rate"][:levels] = 0.5 ** np.arange(levels) / grid.cadence
-            record["axis_origin"], record["axis_high"] = (
-                grid.start,
-                grid.end - grid.start,
-            )
+            record["axis_origin"], record["axis_high"] = (grid.start, grid.end - grid.start)
         else:
             record["rate"][:levels] = 0.5 ** np.arange(levels) * self.period * grid.cadence
             record["track_origin"] = grid.start
@@ -122,11 +103,7 @@ class Tiles:
     def _find_reach(self) -> None:
         """Find which tiles the prior uses. A signal that wants another takes a wider one."""
         record, space = self.record[0], self.space
-        record["first_tile"], record["last_tile"], record["last_sample"] = (
-            -_FAR,
-            _FAR,
-            _FAR,
-        )
+        record["first_tile"], record["last_tile"], record["last_sample"] = (-_FAR, _FAR, _FAR)
         unit = np.random.default_rng(0).uniform(-0.2, 1.2, (_SURVEY_DRAWS, space.dimension))
         shapes = space.inspect(space.from_unit(np.clip(unit, 1e-9, 1 - 1e-9)))[0]
         reach = np.tile([_FAR, -_FAR], (len(record["rate"]), 2))

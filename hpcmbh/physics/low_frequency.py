@@ -4,15 +4,7 @@ import math
 
 from hpcmbh.compiled import Pointer, inline, sincos
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
-from hpcmbh.physics.waveform import (
-    BASIS,
-    CHUNK,
-    LATITUDE,
-    LONGITUDE,
-    OWN,
-    PHASE,
-    POINTS,
-)
+from hpcmbh.physics.waveform import BASIS, CHUNK, LATITUDE, LONGITUDE, OWN, PHASE, POINTS
 
 DETECTORS = ("lisa-2007", "michelson")
 
@@ -79,27 +71,15 @@ def fill_basis(coefficients: Pointer, work: Pointer, count: int) -> None:
     q2 = _ROOT_3 / 16 * cos_theta
     for j in range(count):
         sine, cosine = work[_SIN_ORBIT + j], work[_COS_ORBIT + j]
-        cos_1, sin_1 = (
-            cosine * cos_phi + sine * sin_phi,
-            sine * cos_phi - cosine * sin_phi,
-        )
+        cos_1, sin_1 = (cosine * cos_phi + sine * sin_phi, sine * cos_phi - cosine * sin_phi)
         cos_2, sin_2 = 2 * cos_1 * cos_1 - 1, 2 * sin_1 * cos_1
-        p_real, p_imag = (
-            p0 + p1 * cos_1 - 10 * p2 * cos_2,
-            8 * p2 * sin_2 - 2 * p1 * sin_1,
-        )
+        p_real, p_imag = (p0 + p1 * cos_1 - 10 * p2 * cos_2, 8 * p2 * sin_2 - 2 * p1 * sin_1)
         q_real, q_imag = 8 * q2 * cos_2 - 2 * q1 * cos_1, q1 * sin_1 - 10 * q2 * sin_2
         g_real, g_imag = 2 * cosine * cosine - 1, 2 * sine * cosine
         imag, real = sincos(work[PHASE + j])
         real *= work[MAGNITUDE + j]
         imag *= work[MAGNITUDE + j]
-        plus, cross = (
-            g_real * p_imag + g_imag * p_real,
-            g_real * q_real - g_imag * q_imag,
-        )
+        plus, cross = (g_real * p_imag + g_imag * p_real, g_real * q_real - g_imag * q_imag)
         _store(work, BASIS + j, plus, cross, real, imag)
-        plus, cross = (
-            g_imag * p_imag - g_real * p_real,
-            g_real * q_imag + g_imag * q_real,
-        )
+        plus, cross = (g_imag * p_imag - g_real * p_real, g_real * q_imag + g_imag * q_real)
         _store(work, BASIS + 4 * CHUNK + j, plus, cross, real, imag)

@@ -50,10 +50,7 @@ def prepare(shape: Pointer, settings: Pointer, coefficients: Pointer) -> int:
 
 def follow(coefficients: Pointer, time: float) -> float:
     """Return the wave's frequency in Hz."""
-    mass, left = (
-        coefficients[_MASS],
-        max(coefficients[AXIS_END] - time, _LEAST_TIME_LEFT),
-    )
+    mass, left = (coefficients[_MASS], max(coefficients[AXIS_END] - time, _LEAST_TIME_LEFT))
     return float(1 / (8 * math.pi * mass * math.sqrt(math.sqrt(math.sqrt(left / (5 * mass)))) ** 3))
 
 
@@ -79,12 +76,7 @@ NEWTONIAN = Waveform(
     kind="mbhb",
     detectors=DETECTORS,
     axis="time",
-    shape_names=(
-        "chirp_mass",
-        "coalescence_time",
-        "ecliptic_longitude",
-        "ecliptic_latitude",
-    ),
+    shape_names=("chirp_mass", "coalescence_time", "ecliptic_longitude", "ecliptic_latitude"),
     scale_name="amplitude",
     phase_factor=1,
     prepare=prepare,

@@ -50,11 +50,7 @@ class Source:
         return np.asarray(np.sqrt(abs(self.circular)).sum(axis=-1) ** 2)
 
     def analytic(
-        self,
-        settings: np.ndarray,
-        points: np.ndarray,
-        channels: int,
-        origin: float = 0.0,
+        self, settings: np.ndarray, points: np.ndarray, channels: int, origin: float = 0.0
     ) -> np.ndarray:
         """Return z_R B_R + z_L B_L by channel and point, as `Waveform.combine` does."""
         shapes, amplitudes = np.atleast_2d(self.shape, self.amplitudes)

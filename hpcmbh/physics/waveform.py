@@ -74,11 +74,7 @@ WORK_SIZE = 27 * CHUNK
 PREPARE = types.int64(POINTER, POINTER, POINTER)
 FOLLOW = types.float64(POINTER, types.float64)
 EVALUATE = types.int64(POINTER, POINTER, types.int64)
-call_prepare, call_follow, call_evaluate = (
-    caller(PREPARE),
-    caller(FOLLOW),
-    caller(EVALUATE),
-)
+call_prepare, call_follow, call_evaluate = (caller(PREPARE), caller(FOLLOW), caller(EVALUATE))
 
 
 @dataclass(frozen=True)
@@ -121,11 +117,7 @@ class Waveform:
         return coefficients
 
     def rows(
-        self,
-        shape: np.ndarray,
-        settings: np.ndarray,
-        points: np.ndarray,
-        count: int = 10,
+        self, shape: np.ndarray, settings: np.ndarray, points: np.ndarray, count: int = 10
     ) -> np.ndarray:
         """Return the first output rows (phase, track, basis) at any number of points."""
         out, work = np.empty((count, len(points))), np.zeros(WORK_SIZE)
@@ -147,19 +139,9 @@ class Waveform:
         """
         out = np.empty((len(shapes), channels, len(points)), complex)
         work = np.zeros(WORK_SIZE + COEFFICIENT_COUNT)
-        shapes, amplitudes = (
-            np.ascontiguousarray(shapes),
-            np.ascontiguousarray(amplitudes),
-        )
+        shapes, amplitudes = (np.ascontiguousarray(shapes), np.ascontiguousarray(amplitudes))
         _combine(
-            self.addresses,
-            shapes,
-            amplitudes,
-            settings,
-            points,
-            origin,
-            work,
-            out.view(float),
+            self.addresses, shapes, amplitudes, settings, points, origin, work, out.view(float)
         )
         return out
 
@@ -195,21 +177,14 @@ def combined(work: Pointer, at: int, amplitudes: Pointer) -> tuple[float, float]
 
 @jit
 def _fill_rows(
-    evaluate: int,
-    coefficients: np.ndarray,
-    points: np.ndarray,
-    work: np.ndarray,
-    out: np.ndarray,
+    evaluate: int, coefficients: np.ndarray, points: np.ndarray, work: np.ndarray, out: np.ndarray
 ) -> None:
     for first in range(0, len(points), CHUNK):
         count = min(CHUNK, len(points) - first)
         chunk = pointer(points, first)
         evaluate_chunk(evaluate, pointer(coefficients, 0), chunk, count, pointer(work, 0))
         for row in range(len(out)):
-            source, target = (
-                pointer(work, PHASE + row * CHUNK),
-                pointer(out[row], first),
-            )
+            source, target = (pointer(work, PHASE + row * CHUNK), pointer(out[row], first))
             for j in range(count):
                 target[j] = source[j]
 

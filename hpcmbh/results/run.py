@@ -81,9 +81,19 @@ class Run:
         """The detections, loudest first."""
         return [Source(i, group) for i, group in _numbered(self.store, "sources").items()]
 
+    @property
+    def widened(self) -> dict[str, dict[str, tuple[float, float]]]:
+        """The priors that were widened, since they cut a source off: by kind, and then by name."""
+        widened: dict[str, dict[str, tuple[float, float]]] = {}
+        for kind, ranges in self.store.get("revision", {}).get("priors", {}).items():
+            for name, (low, high) in ranges.items():
+                if [low, high] != self.job["sources"][kind]["prior"][name]:
+                    widened.setdefault(kind, {})[name] = float(low), float(high)
+        return widened
+
     @cached_property
     def truths(self) -> list[Truth]:
-        """The sources that a simulation injected."""
+        """The sources that a simulation injected, or that the data file lists."""
         return [Truth.read(group) for group in _numbered(self.store, "truth").values()]
 
     @cached_property

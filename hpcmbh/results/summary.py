@@ -20,6 +20,8 @@ def summary(run: str | Path | Run) -> dict[str, Any]:
             brief["noise"] = {"sigma": asdict(run.sigma)}
         brief["converged"] = run.converged
         brief["method"] = run.store["posterior"]["method"]
+    if run.widened:
+        brief["widened_priors"] = run.widened
     if run.log_bayes_factor:
         brief["log_bayes_factor"], brief["log_bayes_factor_error"] = run.log_bayes_factor
     if run.is_campaign:
@@ -71,7 +73,7 @@ def _source(source: Source) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None

@@ -60,6 +60,12 @@ def run_lines(run: Run) -> Iterator[RenderableType]:
     yield f"{run.path}: {_counted(len(run.sources), 'source')} found."
     for truth in run.missed:
         yield f"Not found: an injected {KIND_NAMES[truth.kind]} of SNR {truth.snr:.1f}."
+    for kind, ranges in run.widened.items():
+        for name, (low, high) in ranges.items():
+            yield (
+                f"The prior on a {KIND_NAMES[kind]}'s {name} cut a source off, so it was widened: "
+                f"it runs from {low:.6g} to {high:.6g}."
+            )
     search = run.store["search"]
     yield (
         f"Detection threshold: ln L = {search['threshold']:.1f}, which noise alone passes with "

@@ -184,14 +184,7 @@ def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> None:
     imag, real = sincos(_TAU * rng.random())
     right, left = (1 + cosine) ** 2 / 4, (1 - cosine) ** 2 / 4
     if proposal < 3:
-        _place(
-            s,
-            right,
-            left * real,
-            left * imag,
-            rng.standard_normal(),
-            rng.standard_normal(),
-        )
+        _place(s, right, left * real, left * imag, rng.standard_normal(), rng.standard_normal())
         return
     if s.form == _UNIFORM_SCALE:
         scale = s.low + (s.high - s.low) * rng.random()

@@ -78,16 +78,7 @@ class Chain:
         """Run at an inverse temperature, and return the state after each sweep."""
         states = np.empty((sweeps, len(self.state)))
         functions, noise = self.target.functions, self.target.noise
-        _advance(
-            functions,
-            noise,
-            self.proposals,
-            self._workspace,
-            self.state,
-            beta,
-            states,
-            rng,
-        )
+        _advance(functions, noise, self.proposals, self._workspace, self.state, beta, states, rng)
         return states
 
     def grow(self, groups: np.ndarray, beta: float, rng: np.random.Generator) -> float:
@@ -140,12 +131,7 @@ def _evaluate(f: Functions, w: Struct, source: Pointer) -> float:
 
 @internal
 def _redraw(
-    w: Struct,
-    group: Struct,
-    source: Pointer,
-    beta: float,
-    keep: Any,
-    rng: np.random.Generator,
+    w: Struct, group: Struct, source: Pointer, beta: float, keep: Any, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Draw the amplitudes after `_evaluate`. Return ln of their integral, and the new gain."""
     quadratic, amplitudes = pointer(w.quadratic, 0), pointer(source, AMPLITUDES)
@@ -286,15 +272,7 @@ def _advance(
         count = int(state[COUNT])
         for _ in range(min(count, visits)):
             slot = int(count * rng.random())
-            _visit(
-                f,
-                w,
-                groups[int(_source(state, slot)[GROUP])],
-                state,
-                slot,
-                signal_beta,
-                rng,
-            )
+            _visit(f, w, groups[int(_source(state, slot)[GROUP])], state, slot, signal_beta, rng)
         if count > 1:  # cross terms are approximate, so a running sum of gains would drift
             _recompute(f, w, state)
         elif count == 0:

@@ -127,11 +127,7 @@ def choose(weights: Pointer, size: int, pick: float) -> int:
 
 @internal
 def add_gaussian(
-    factor: np.ndarray,
-    dimension: int,
-    scale: float,
-    position: Pointer,
-    rng: np.random.Generator,
+    factor: np.ndarray, dimension: int, scale: float, position: Pointer, rng: np.random.Generator
 ) -> None:
     """Add ``scale * factor @ (a standard normal vector)`` to a position."""
     for j in range(dimension):

@@ -110,11 +110,7 @@ def set_covariance(record: Struct, covariance: np.ndarray, on_island: np.ndarray
 
 @internal
 def _draw_prior(
-    functions: Functions,
-    index: int,
-    group: Struct,
-    position: Pointer,
-    rng: np.random.Generator,
+    functions: Functions, index: int, group: Struct, position: Pointer, rng: np.random.Generator
 ) -> None:
     for i in range(group.dimension):
         position[i] = rng.random()
@@ -123,11 +119,7 @@ def _draw_prior(
 
 @internal
 def draw_independent(
-    functions: Functions,
-    index: int,
-    group: Struct,
-    position: Pointer,
-    rng: np.random.Generator,
+    functions: Functions, index: int, group: Struct, position: Pointer, rng: np.random.Generator
 ) -> bool:
     """Draw from the mixture, or from the prior with the weight left over. Return success."""
     component = choose(group.mixture.weights, group.mixture.size, rng.random())

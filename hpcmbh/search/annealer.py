@@ -32,10 +32,7 @@ _FREEZE_STEPS = 128
 def fits(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the F-statistic at some positions, and the sampler's row for each best fit."""
     values = quadratics(model, 0, positions)
-    linear, square = (
-        values[:, LINEAR:SQUARE],
-        values[:, SQUARE:OFFSET].reshape(-1, 4, 4),
-    )
+    linear, square = (values[:, LINEAR:SQUARE], values[:, SQUARE:OFFSET].reshape(-1, 4, 4))
     ridge = 1e-12 * np.einsum("kii->k", square) + model.groups[0].scale[1] ** -2
     amplitudes = np.linalg.solve(square + ridge[:, None, None] * np.eye(4), linear[..., None])[
         ..., 0
@@ -109,10 +106,7 @@ class Annealer:
         states = self._chain.advance(1 / heat, steps // STEPS_A_VISIT, self.rng)
         best = states[np.argmax(states[:, LOG_LIKELIHOOD])]
         if best[LOG_LIKELIHOOD] > self.best_log_likelihood:
-            self.best_log_likelihood, self.best = (
-                float(best[LOG_LIKELIHOOD]),
-                best[SOURCES:],
-            )
+            self.best_log_likelihood, self.best = (float(best[LOG_LIKELIHOOD]), best[SOURCES:])
         self.log_likelihood = float(states[-1, LOG_LIKELIHOOD])
         self.steps += steps
         self.trace.append(np.concatenate([[self.steps, heat, self.log_likelihood], self.source]))
@@ -122,10 +116,7 @@ class Annealer:
 
         Give up early if the pace of the climb shows that ln L will stay below ``hopeless``.
         """
-        self.source[:], steps = (
-            self.best,
-            _FREEZE_STEPS * max(self.space.dimension - 4, 1),
-        )
+        self.source[:], steps = (self.best, _FREEZE_STEPS * max(self.space.dimension - 4, 1))
         for block in range(200):
             before = self.best_log_likelihood
             self.reshape(heat)

@@ -49,11 +49,7 @@ def _tabulate(
     knots: np.ndarray,
 ) -> None:
     """Fill the knots of the part of a template that lies in the data and in the band."""
-    space, work, coefficients = (
-        spaces[0],
-        pointer(buffer, 0),
-        pointer(buffer, WORK_SIZE),
-    )
+    space, work, coefficients = (spaces[0], pointer(buffer, 0), pointer(buffer, WORK_SIZE))
     decode(space, pointer(position, 0))
     space.shape[COALESCENCE_TIME], space.shape[LATITUDE] = arrival, math.pi / 2
     call_prepare(space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients)
@@ -97,34 +93,19 @@ def _select(knots: np.ndarray, lowest: float, highest: float) -> tuple[int, int,
         if below < highest * total and knots[_POWER, k] > 0:
             last = k + 1
         below += knots[_POWER, k]
-    return (
-        first,
-        last,
-        max(math.ceil(knots[_BIN, last]) - math.ceil(knots[_BIN, first]), 0),
-    )
+    return (first, last, max(math.ceil(knots[_BIN, last]) - math.ceil(knots[_BIN, first]), 0))
 
 
 @jit
 def _multiply(
-    knots: np.ndarray,
-    first: int,
-    last: int,
-    period: float,
-    data: np.ndarray,
-    out: np.ndarray,
+    knots: np.ndarray, first: int, last: int, period: float, data: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill ``out`` with the data times the conjugate template, of unit power. Both are pairs."""
-    origin, norm = (
-        math.ceil(knots[_BIN, first]),
-        math.sqrt(knots[_POWER, first:last].sum()),
-    )
+    origin, norm = (math.ceil(knots[_BIN, first]), math.sqrt(knots[_POWER, first:last].sum()))
     filled = 0
     for k in range(first, last):
         start, stop = math.ceil(knots[_BIN, k]), math.ceil(knots[_BIN, k + 1])
-        width, amplitude = (
-            knots[_BIN, k + 1] - knots[_BIN, k],
-            knots[_AMPLITUDE, k] / norm,
-        )
+        width, amplitude = (knots[_BIN, k + 1] - knots[_BIN, k], knots[_AMPLITUDE, k] / norm)
         # The phase is a cubic, since its slope at each knot is -2 pi times the time.
         turn = -2 * math.pi / period * width
         slope, next_slope = turn * knots[_TIME, k], turn * knots[_TIME, k + 1]
@@ -191,10 +172,7 @@ class Scanner:
     def __init__(self, tiles: Tiles) -> None:
         self._space, grid = tiles.space, tiles.product.grid
         self._period, self._span = tiles.period * grid.cadence, grid.end - grid.start
-        self._band = (
-            max(grid.band[0], 1 / self._period),
-            min(grid.band[1], 0.499 / grid.cadence),
-        )
+        self._band = (max(grid.band[0], 1 / self._period), min(grid.band[1], 0.499 / grid.cadence))
         self._data = tiles.filtered.view(np.float32)
         self._cumulative, self._window = tiles.cumulative_weight, tiles.window_power
         self._buffer = np.zeros(WORK_SIZE + COEFFICIENT_COUNT)
@@ -243,10 +221,7 @@ class Scanner:
         transform.execute()
         time = position[self.time_index]
         lags = self._times[0] - time, self._times[1] - time
-        series, template = (
-            transform.output_array.view(np.float32),
-            (self._knots, first, last),
-        )
+        series, template = (transform.output_array.view(np.float32), (self._knots, first, last))
         power, lag = _peak(
             series, *template, self._period, lags, self._window, self._span, self._power
         )

@@ -23,11 +23,7 @@ def _random_fractions(rng: np.random.Generator) -> tuple[float, float]:
 
 
 def _climb(
-    scanner: Scanner,
-    space: Space,
-    position: np.ndarray,
-    budget: float,
-    rng: np.random.Generator,
+    scanner: Scanner, space: Space, position: np.ndarray, budget: float, rng: np.random.Generator
 ) -> tuple[float, np.ndarray]:
     """Improve a seed's masses and spins by scans of random changes, large and small."""
     best, position = scanner.scan(position, (0.15, 0.9))

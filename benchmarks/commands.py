@@ -1,0 +1,57 @@
+"""Time the installed command as a user runs it, and give the table's rows one form."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+BIN = Path(sys.executable).parent
+HPCMBH = BIN / "hpcmbh"
+# A child's peak memory starts at its parent's, so a small process stands in between.
+_WATCHER = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=sys.stderr).returncode
+print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+class Timing(NamedTuple):
+    """A command's wall time in s, its largest process in MB, and its last words if it failed."""
+
+    seconds: float
+    megabytes: float
+    error: str
+
+
+class Row(NamedTuple):
+    """``slowdown`` is the time over what the input's size explains."""
+
+    work: str
+    result: str = ""
+    timing: Timing | None = None
+    slowdown: float | None = None
+
+    def __str__(self):
+        cells = ["", "", self.result]
+        if self.timing:
+            seconds, megabytes, error = self.timing
+            digits = 0 if seconds >= 10 else 1 if seconds >= 1 else 2
+            cells = [f"{seconds:.{digits}f}", f"{megabytes:.0f}", error or self.result]
+        slowdown = "" if self.slowdown is None else f"{self.slowdown:.1f}"
+        return f"| {self.work} | {cells[0]} | {cells[1]} | {slowdown} | {cells[2]} |"
+
+
+def timed(folder, *command, **environment):
+    """Run a command in a folder, and append what it prints to commands.log there."""
+    launch = [sys.executable, "-c", _WATCHER, *map(str, command)]
+    with (log := Path(folder, "commands.log")).open("a") as output:
+        started = time.perf_counter()
+        told = subprocess.check_output(
+            launch, cwd=folder, env=os.environ | environment, stderr=output
+        )
+        seconds = time.perf_counter() - started
+    status, kilobytes = map(int, told.split())
+    error = f"FAILED: {log.read_text().splitlines()[-1]}" if status else ""
+    return Timing(seconds, kilobytes / 1024, error)
