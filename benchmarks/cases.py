@@ -104,7 +104,7 @@ CASES = {
     "phenomd, second-generation TDI": _tdi(generation=2),
     "phenomd, mass 1e5": _tdi(60, total_mass=1e5),
     "phenomd, mass 1e8": _tdi(60, total_mass=1e8),
-    "phenomd, SNR 10": _tdi(10),
+    "phenomd, SNR 10": _tdi(10, total_mass=1.5e7),
     "phenomd, SNR 5,000": _tdi(5000),
     "phenomd, face-on": _tdi(inclination=0.0),
     "phenomd, edge-on": _tdi(inclination=math.pi / 2),

@@ -67,6 +67,7 @@ class Measured:
         """Sample. The time counts everything after the search: nodes, burn-in and checks too."""
         started = time.process_time()
         sampling = Sampling(self.search, self.runner)
+        sampling.warm_up()
         detections = sampling.run()
         self.sampling_seconds = time.process_time() - started
         self.posterior, self.sources = sampling.results(detections, np.arange(len(detections)))

@@ -29,9 +29,11 @@ def analyse(job: Job, stream: Stream, runner: Runner, until: str | None = None) 
     """Return a stream's results, laid out as docs/store.md says. ``until`` may be "search"."""
     search = Search(job, stream, runner)
     search.run()
-    residual = search.check_noise()
-
-    sampling = None if until == "search" else Sampling(search, runner)
+    residual, sampling = search.check_noise(), None
+    if until != "search":
+        sampling = Sampling(search, runner)
+        while search.widen(sampling.warm_up()):
+            sampling = Sampling(search, runner)
     detections = sampling.run() if sampling else search.detections
     sources = _describe(runner, detections)
     order = np.argsort([-source["snr"] for source in sources], kind="stable")

@@ -22,7 +22,7 @@ from hpcmbh.sampling.moves import Move
 from hpcmbh.sampling.rung import Lessons, Rung
 from hpcmbh.seeds import generator
 
-# Burn-in rounds, in swaps. After the first two it ends as soon as the ladders agree and mix well.
+# Burn-in rounds, in swaps. It ends as soon as the ladders agree and mix well.
 _BURN_IN = (4, 10, 20, 40, 80, 160)
 _AGREEMENT, _GOOD_MIXING = 1.03, 0.12
 _BURN_IN_DRAWS = 800
@@ -130,7 +130,8 @@ class Ladders:
         sweeps = 0.75 * _BURN_IN[self._rounds - 1] * SWEEPS_A_SWAP
         mixing = verdict["ess"] / (sweeps * len(self.outcomes))
         good = verdict["r_hat"] < _AGREEMENT and mixing * 2 ** (self._rounds - 2) > _GOOD_MIXING
-        if good or self._rounds == len(_BURN_IN):
+        # Two rounds visit too little of a loud source's tails, where chains would later stick.
+        if (good and self._rounds > 2 * bool(self.block.members)) or self._rounds == len(_BURN_IN):
             self.learning, self._draws = False, [[] for _ in self._draws]
             self._thinning = max(t for t in _THINNINGS if t == 1 or t * mixing < 0.6)
 

@@ -1,12 +1,12 @@
 """Sample until the job's targets are met, and the exact likelihood agrees with the fast one."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from hpcmbh.campaign.analysis_checks import Check, exact_errors
 from hpcmbh.campaign.analysis_ladders import (
     Ladders,
     advance,
@@ -22,13 +22,14 @@ from hpcmbh.campaign.runner import Runner
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.inference.blocks import ANCHOR_SNR, Block
+from hpcmbh.inference.catalogue import stacked
 from hpcmbh.inference.detection import clusters, overlaps
 from hpcmbh.inference.posterior import Sampled, free_detections, tabulate
-from hpcmbh.inference.verification import likelihood_errors, resampled
+from hpcmbh.inference.review import review_draws
+from hpcmbh.inference.verification import resampled
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME, FREQUENCY
 from hpcmbh.sampling.evidence import log_mean
-from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 from hpcmbh.seeds import generator
 
 # Sources whose errors overlap more than this are sampled together.
@@ -41,9 +42,6 @@ Undetectable sources sit on any of thousands of noise peaks, which no chain can 
 job's targets apply to the parameters, and the aim for the count relaxes as a run grows longer.
 """
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
-_LENIENCY = 3
-# The exact likelihood is checked on as many draws as cost about this many samples of signal.
-_CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
 
 
 def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
@@ -193,74 +191,18 @@ class Sampling:
             return True
         return False
 
-    def _errors(self, involved: Sequence[int], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return `likelihood_errors` of some blocks at some draws."""
-        blocks = [self.ladders[index].block for index in involved]
-        parts = np.array_split(
-            picks, int(np.clip(len(picks) * self._cost(involved) / 3e7, 4, len(picks)))
-        )
-        tasks = [(blocks, [self._draws[index][part] for index in involved]) for part in parts]
-        results = run_all(self._runner, likelihood_errors, "exact likelihoods", tasks)
-        own, cross = (np.vstack([result[name] for result in results]) for name in ("own", "cross"))
-        return own, cross
-
-    def _cost(self, involved: Sequence[int]) -> float:
-        sources = sum(self._draws[index][:, COUNT].mean() for index in involved)
-        return float(self._observation.stream.size * max(sources, 1))
-
-    def _check(self) -> None:
-        everything = range(len(self.ladders))
-        count = int(np.clip(_CHECK_COST / self._cost(everything), *_CHECKED_DRAWS))
-        picks = np.linspace(0, len(self._draws[0]) - 1, count).round().astype(int)
-        self._own, self._cross = self._errors(everything, picks)
-
-    def _refined(self) -> list[Block]:
-        """Return the blocks, with finer nodes for those whose error is too large."""
-        blocks = []
-        for ladders, draws, errors in zip(self.ladders, self._draws, self._own.T, strict=True):
-            block, rows = ladders.block, sources_of(draws)[1]
-            # With free sources, only a draw that has none shows the nodes' error.
-            picks = np.linspace(0, len(draws) - 1, len(errors)).round().astype(int)
-            errors = errors[draws[picks, COUNT] == len(block.members)]
-            if (
-                block.members
-                and len(errors)
-                and np.sqrt(np.mean(errors**2)) > self._sample.tolerance / 3
-            ):
-                visited = [rows[rows[:, GROUP] == group] for group in range(len(block.members))]
-                training = [own[:: len(own) // 400 + 1] for own in visited]
-                block = dataclasses.replace(block, fineness=3 * block.fineness, training=training)
-            blocks.append(block)
-        return blocks
-
-    def _cross_leniency(self) -> np.ndarray:
-        """Anchored sources' cross terms have zero mean, and alter each only at second order."""
-        return np.array([1 if ladders.block.free else _LENIENCY for ladders in self.ladders])
-
-    def _joined(self, blocks: list[Block]) -> list[Block] | None:
-        """Return the blocks with any anchored ones that turn out to be coupled made one."""
-        limit, spreads = _LENIENCY * self._sample.tolerance, self._cross.std(axis=0)
-        coupled = [not own.free and s > limit for own, s in zip(blocks, spreads, strict=True)]
-        if sum(coupled) < 2:
-            return None
-        members = sorted(i for own in itertools.compress(blocks, coupled) for i in own.members)
-        apart = [own for own, joins in zip(blocks, coupled, strict=True) if not joins]
-        return [Block(blocks[0].anchored, members), *apart]
-
     def _reweight(self) -> None:
         """Correct the draws of the blocks that still err, by the exact likelihood of every one."""
-        spread = np.maximum(self._own.std(axis=0), self._cross.std(axis=0) / self._cross_leniency())
-        # A block with nothing for the catalogue gives only a count, which is less exact anyway.
-        spread /= [1 if (verdict["labels"] >= 0).any() else _LENIENCY for verdict in self._verdicts]
-        if spread.max() <= self._sample.tolerance:
+        spread, involved = self._check.unmended([(v["labels"] >= 0).any() for v in self._verdicts])
+        if not involved:
             return
-        linked = self._cross.std(axis=0) > self._sample.tolerance / 2
-        involved = np.flatnonzero((spread > self._sample.tolerance) | linked).tolist()
-        self._runner.say(f"the fast ln L errs by {spread.max():.2g}; reweighting by the exact one")
-        self._reweighted, margin = True, 1.2 * np.exp(min(spread.max() ** 2, 1.5))
+        self._runner.say(f"the fast ln L errs by {spread:.2g}; reweighting by the exact one")
+        self._reweighted, margin = True, 1.2 * np.exp(min(spread**2, 1.5))
+        blocks = [self.ladders[index].block for index in involved]
         for _ in range(_REFINEMENTS):
             self._converge(margin)
-            own, cross = self._errors(involved, np.arange(len(self._draws[0])))
+            draws = [self._draws[index] for index in involved]
+            own, cross = exact_errors(self._observation, self._runner, blocks, draws)
             rng = generator(self._observation.job.seed, "reweighting")
             picks = resampled((own + cross / 2).sum(axis=1), self._sample.ladders, rng)
             for index in involved:
@@ -270,29 +212,39 @@ class Sampling:
                 return
             margin *= 2
 
+    def _burn_in(self, blocks: Sequence[Block]) -> None:
+        self._start(blocks)
+        while self._surprised(burn_in(self._observation, self._runner, self.ladders)):
+            self._start(self._blocks())
+
+    def warm_up(self) -> dict[str, Any]:
+        """Burn in, and return the revision of the priors that the first draws call for."""
+        self._burn_in(self._blocks())
+        blocks = [ladders.block for ladders in self.ladders]
+        draws = [stacked([last["draws"] for last in own.outcomes]) for own in self.ladders]
+        return dict(run_one(self._runner, review_draws, "reviewing", blocks, draws))
+
     def run(self) -> list[Detection]:
-        """Sample, and return every source of the catalogue: the anchored, and then the free."""
-        blocks = self._blocks()
+        """Sample after `warm_up`. Return the catalogue: the anchored sources, and then the free."""
         while True:
-            self._start(blocks)
-            verdicts = burn_in(self._observation, self._runner, self.ladders)
-            if self._surprised(verdicts) or not self._converge(1.0, alert=True):
-                blocks = self._blocks()
+            if not self._converge(1.0, alert=True):
+                self._burn_in(self._blocks())
                 continue
-            self._check()
-            if joined := self._joined(blocks):
-                self._runner.say("some sources affect each other; sampling them together")
-                blocks = joined
-                continue
-            refined = self._refined()
-            if digest(refined) == digest(blocks) or self._refinements == _REFINEMENTS:
+            blocks = [ladders.block for ladders in self.ladders]
+            self._check = Check(self._observation, self._runner, blocks, self._draws)
+            if (joined := self._check.joined()) is None:
                 break
+            self._runner.say("some sources affect each other; sampling them together")
+            self._burn_in(joined)
+        while self._refinements < _REFINEMENTS and (refined := self._check.refined()):
             self._runner.say("the fast likelihood is not accurate enough; refining it")
-            coarse, blocks, self._refinements = self.ladders, refined, self._refinements + 1
-            self._start(blocks)
+            coarse, self._refinements = self.ladders, self._refinements + 1
+            self._start(refined)
             for new, old in zip(self.ladders, coarse, strict=True):
                 if new is not old:
                     new.carry_on_from(old)
+            self._converge(1.0)
+            self._check.renew(refined, self._draws)
         self._reweight()
         return self._anchored + self._labelled_free()
 
@@ -328,7 +280,7 @@ class Sampling:
         ]
         sources = [detection.source for detection in detections]
         tables = run_one(self._runner, tabulate, "tables", self._sampled(), sources, order)
-        errors = (self._own + self._cross / 2).sum(axis=1)
+        errors = self._check.errors
         posterior = tables["posterior"] | {
             "method": sample.method,
             "converged": all(map(self._met, self._verdicts)),

@@ -12,6 +12,7 @@ from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
+from hpcmbh.inference.aliases import refuse_aliases
 from hpcmbh.inference.description import describe_residual
 from hpcmbh.inference.detection import (
     advantage,
@@ -24,7 +25,7 @@ from hpcmbh.inference.detection import (
     threshold,
 )
 from hpcmbh.inference.observation import Observation, Stretch
-from hpcmbh.inference.review import refuse_aliases, review
+from hpcmbh.inference.review import needs_later_mergers, review_fits
 from hpcmbh.job.schema import Job
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
@@ -94,15 +95,16 @@ class Search:
         self._job, self._stream, self._runner = job, stream, runner
         self.detections: list[Detection] = []
         self.traces: dict[str, Any] = {}
+        self.thresholds: dict[str, float] = {}
+        self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
+        self._lookalikes: tuple[Any, ...] = ()
+        self._quiet: set[Any] = set()
         self._passes, self._revisions_left = itertools.count(1), _REVISIONS
         self._observe(None)
 
     def _observe(self, revision: dict[str, Any] | None) -> None:
         self.observation = Observation(self._job, self._stream, revision)
         self._runner.share(self.observation, f"{digest(revision)}/" if revision else "")
-        self.thresholds: dict[str, float] = {}
-        self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
-        self._lookalikes: tuple[Any, ...] = ()
 
     @property
     def sources(self) -> list[Source]:
@@ -124,10 +126,22 @@ class Search:
             or self._revisions_left < _REVISIONS
         ):
             self._refit_linked(0, _SHIFT_AT_END)
+        # Mergers after the data are looked for on suspicion. If there are none, they only add
+        # undetectable sources to the count.
+        revision, given = observation.revision, self._job.sources.mbhb.prior["coalescence_time"]
+        times = revision["priors"].get("mbhb", {}).get("coalescence_time", given)
+        if times[1] != given[1] and not needs_later_mergers(self.sources, given[1]):
+            times[:] = given
+            self._observe(revision)
 
     def _search(self) -> bool:
         """Run passes until one finds nothing, or the prior is full. Return False if revised."""
         stretches = self.observation.stretches()
+        # A month that was quiet stays so, whatever is revised, unless it is at an edge.
+        stretches = [s for s in stretches if s.mergers not in self._quiet]
+        inner = [stretch.mergers for stretch in self.observation.stretches() if stretch.mergers][
+            1:-1
+        ]
         if stretches:
             self.thresholds = run_one(self._runner, threshold, "threshold")
         while True:
@@ -137,6 +151,7 @@ class Search:
             if candidates and not self.observation.estimates_noise:
                 highest = max(value for s in candidates for value, _ in self.peaks[s])
                 self.check_noise(2 * highest * _MANY_SOURCES)
+            self._quiet |= {s.mergers for s in stretches if s not in candidates} & set(inner)
             if not self._confirm(list(candidates.values())):
                 return True
             self._challenge(list(candidates), number)
@@ -149,15 +164,32 @@ class Search:
 
     def _revise(self, final: bool) -> bool:
         """Widen priors that cut a source off, and sharpen a window that fades one, if any do."""
-        verdict = run_one(self._runner, review, "reviewing", self.sources, final)
-        changes = _changes(self.observation.revision, verdict["revision"])
+        verdict = run_one(self._runner, review_fits, "reviewing", self.sources, final)
+        if not self._adopt(verdict["revision"], "searching"):
+            return False
+        stale = list(itertools.compress(self.sources, verdict["stale"]))
+        self.detections = list(itertools.compress(self.detections, ~verdict["stale"]))
+        self._lookalikes = ()
+        for time in [source.shape[COALESCENCE_TIME] for source in stale]:
+            self._quiet = {span for span in self._quiet if not span[0] <= time <= span[1]}
+        self.peaks = {s: peaks for s, peaks in self.peaks.items() if s.mergers in self._quiet}
+        return True
+
+    def _adopt(self, revision: dict[str, Any], redone: str) -> bool:
+        changes = _changes(self.observation.revision, revision)
         if not changes or not self._revisions_left:
             return False
-        self._runner.say(f"searching again, with {' and '.join(changes)}")
-        self.detections = list(itertools.compress(self.detections, ~verdict["stale"]))
+        self._runner.say(f"{redone} again, with {' and '.join(changes)}")
         self._revisions_left -= 1
-        self._observe(verdict["revision"])
+        self._observe(revision)
         return True
+
+    def widen(self, revision: dict[str, Any]) -> bool:
+        """Refit the sources under the priors that their draws call for. Return if those are new."""
+        adopted = self._adopt(revision, "sampling")
+        if adopted:
+            self._refit_linked(0, _SHIFT_AT_END)
+        return adopted
 
     def check_noise(self, explicable: float = 0.0) -> dict[str, Any]:
         """Describe the residual. Refuse noise that is stronger than the job says.

@@ -1,125 +1,120 @@
-"""Ask whether the priors, the window and the cadence suit what a search has found."""
+"""Ask whether the priors and the window suit what a run has found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from hpcmbh.errors import InputError
+from hpcmbh.inference.blocks import Block
 from hpcmbh.inference.conventions import merges_in_ramp
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.transients import has_transient
 from hpcmbh.job.parameters import DOMAINS
-from hpcmbh.likelihood.sparse import curvature
+from hpcmbh.likelihood.model import source_at
 from hpcmbh.physics.constants import AU_SECONDS, DAY
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, ETA
-from hpcmbh.sampling.target import fisher_covariance
+from hpcmbh.physics.waveform import COALESCENCE_TIME
+from hpcmbh.sampling.target import GROUP, sources_of
 
-LOW, HIGH = 0, 1
-_DRAWS = 400
-# The share of a Fisher ellipse beyond an edge that counts as cut off.
-_CUT_SHARE = 0.005
-# These often fill their prior. Only one that is measured to this share of it can be cut off.
-_LOOSE, _MEASURED = ("mass_ratio", "frequency_derivative"), 0.02
-_WIDENING, _LEAST_EXTRA_TIME = 5.0, 10 * DAY
-_HARMLESS_ALIAS_SNR = 4.0
+Edge = tuple[str, str, int]
+"""A kind of source, a parameter, and 0 for its prior's low end or 1 for its high one."""
 
-
-def _cut_edges(observation: Observation, sources: Sequence[Source], source: Source) -> set[Any]:
-    """Return each (name, side) of the prior that may be widened, and that cuts a source off."""
-    kind = source.waveform.kind
-    space, population = observation.spaces[kind], observation.job.sources.of(kind)
-    position = space.position(source.shape)
-    fisher = curvature(observation.product(sources, [source]), space, position, source.amplitudes)
-    covariance = fisher_covariance(fisher, space.widths)
-    scales, rng = np.sqrt(np.diag(covariance)), np.random.default_rng(0)
-    correlations = covariance / np.outer(scales, scales)
-    steps = rng.multivariate_normal(0 * scales, correlations, _DRAWS, check_valid="ignore")
-    nearby = space.source(position + scales * steps, np.tile(source.amplitudes, (_DRAWS, 1)))
-    # Where the data leave the mass ratio free, its ellipse says nothing of the total mass.
-    eta = source.shape[ETA]
-    nearby.shape[:, ETA] = np.clip(nearby.shape[:, ETA], 0.7 * eta, min(eta / 0.7, 0.25))
-    drawn, edges = nearby.parameters(), set()
-    for name in population.widen or ():
-        (low, high), values = population.prior[name], drawn[name]
-        if name in _LOOSE and np.std(values) > _MEASURED * (high - low):
-            continue
-        least = 0.3 if name in _LOOSE else _CUT_SHARE
-        shares = np.mean(values < low), np.mean(values > high)
-        edges |= {(name, side) for side in (LOW, HIGH) if shares[side] > least}
-    return edges - {("coalescence_time", LOW)}  # an earlier merger leaves nothing in the data
+_LATER: Edge = ("mbhb", "coalescence_time", 1)
+_WIDENING, _LEAST_EXTRA_TIME = 4.0, 30 * DAY
+# An inspiral that merges after the data end passes for a heavier merger in their last days.
+_LAST_DAYS = 3 * DAY
+# Draws are cut off if this share of them is within this share of their spread from an edge.
+_CUT_SHARE, _NEAR = 0.003, 0.05
+# These often fill their prior. They are cut off only if loud, or measured to this share of it.
+_LOOSE, _LOUD_SNR, _MEASURED = ("mass_ratio", "frequency_derivative"), 100.0, 0.05
 
 
-def _widened(name: str, side: int, edges: np.ndarray, end: float) -> float:
-    if name == "coalescence_time":
-        return float(end + max(3 * (edges[HIGH] - end), _LEAST_EXTRA_TIME))
-    grows = (side == HIGH) == (edges[side] > 0)
-    return float(np.clip(edges[side] * _WIDENING ** (1 if grows else -1), *DOMAINS[name]))
+def _edges_reached(
+    observation: Observation, kind: str, values: Mapping[str, Any], margins: Mapping[str, Any]
+) -> set[Edge]:
+    """Return the edges that may be widened, and that some values come within a margin of."""
+    population, edges = observation.job.sources.of(kind), set()
+    for name in margins.keys() & set(population.widen or ()):
+        for side, sign in enumerate((-1, 1)):
+            excess = sign * (values[name] - population.prior[name][side])
+            if np.mean(excess > -margins[name]) > _CUT_SHARE:
+                edges.add((kind, name, side))
+    return edges - {(kind, "coalescence_time", 0)}  # an earlier merger leaves no signal
 
 
-def review(observation: Observation, sources: Sequence[Source], final: bool) -> dict[str, Any]:
-    """Return the ``revision`` that the sources call for, and those that it makes ``stale``.
+def _edges_of_fit(observation: Observation, sources: Sequence[Source], fit: Source) -> set[Edge]:
+    kind, values = fit.waveform.kind, fit.parameters()
+    margins = {name: 0.01 * abs(value) for name, value in values.items()}
+    margins |= {"coalescence_time": 2 * AU_SECONDS, fit.waveform.scale_name: 0.0}
+    edges = _edges_reached(observation, kind, values, margins)
+    # A fit that is held back in one parameter runs to the edges of the loose ones too.
+    firm = {edge for edge in edges if edge[1] not in _LOOSE}
+    if firm or not edges:
+        return firm
+    snr = observation.product(sources, [fit]).snr(observation.spectrum(fit))
+    return edges if snr > _LOUD_SNR else set()
+
+
+def _revision(observation: Observation, edges: Iterable[Edge], sharp: bool) -> dict[str, Any]:
+    priors, end = observation.revision["priors"], observation.grid.end
+    for kind, name, side in edges:
+        edge = priors[kind][name][side]
+        if name == "coalescence_time":
+            edge = end + max(_WIDENING * (edge - end), _LEAST_EXTRA_TIME)
+        else:
+            edge *= _WIDENING if bool(side) == (edge > 0) else 1 / _WIDENING
+        priors[kind][name][side] = np.clip(edge, *DOMAINS[name])
+    return {"priors": priors, "sharp_edges": sharp}
+
+
+def review_fits(observation: Observation, sources: Sequence[Source], final: bool) -> dict[str, Any]:
+    """Return the ``revision`` that some best fits call for, and those that it makes ``stale``.
 
     Once a search is ``final``, a burst left in a ramp is a signal that the window has hidden.
     """
-    grid, populations = observation.grid, observation.job.sources
-    priors = observation.revision["priors"]
-    edges = [_cut_edges(observation, sources, source) for source in sources]
-    cut = {(s.waveform.kind, *edge) for s, own in zip(sources, edges, strict=True) for edge in own}
-    faded = [not observation.sharp and merges_in_ramp(grid, source) for source in sources]
-    sharp = observation.sharp or any(faded)
-    if final and grid.ramp and "mbhb" in priors and not sharp:
-        early = has_transient(observation, sources, grid.start, grid.start + grid.ramp)
-        late = has_transient(observation, sources, grid.end - grid.ramp, grid.end)
-        if late and "coalescence_time" in (populations.mbhb.widen or ()):
-            cut.add(("mbhb", "coalescence_time", HIGH))
-        sharp = early or late
-    for kind, name, side in cut:
-        priors[kind][name][side] = _widened(name, side, priors[kind][name], grid.end)
-    stale = np.array([bool(own) or dim for own, dim in zip(edges, faded, strict=True)], bool)
-    return {"revision": {"priors": priors, "sharp_edges": sharp}, "stale": stale}
-
-
-def _above_nyquist(
-    observation: Observation, sources: Sequence[Source], source: Source, cadence: float
-) -> tuple[float, float]:
-    """Return when a chirp nears the Nyquist frequency, and the SNR that it has in aliases."""
-    grid, waveform, nyquist = observation.grid, source.waveform, 0.5 / cadence
-    end = waveform.coefficients(source.shape, grid.settings)[AXIS_END]
-    if waveform.axis == "frequency":
-        points = frequencies = np.geomspace(0.8 * nyquist, max(end, nyquist), 2000)
-        times, density = waveform.rows(source.shape, grid.settings, points)[1], 4
-    else:
-        points = times = end - np.geomspace(max(end - grid.start, cadence), cadence / 10, 2000)
-        frequencies, density = waveform.rows(source.shape, grid.settings, points)[1], 1
-    folded = abs(frequencies - np.round(frequencies * cadence) / cadence)
-    power = np.sum(abs(source.analytic(grid.settings, points, grid.channels)) ** 2, axis=0)
-    power *= observation.product(sources, [source]).inverse_psd(folded) * grid.window_at(times) ** 2
-    # A time-domain template is also wrong where a filter has only begun to dim the signal.
-    above = frequencies > nyquist * (1 if waveform.axis == "frequency" else 0.8)
-    snr = np.sqrt(density * np.trapezoid(power * above, points))
-    return float(times[np.argmax(above)]), float(snr)
-
-
-def refuse_aliases(observation: Observation, sources: Sequence[Source]) -> dict[str, Any]:
-    """Raise `InputError` if a chirp outruns a file's cadence, and leaves a burst as it does.
-
-    Whether a file was filtered before it was sampled is unknown, so the residual has to tell.
-    """
-    cadence, grid = observation.file_cadence, observation.grid
+    grid, mergers = observation.grid, observation.job.sources.mbhb
+    confined = "mbhb" in observation.waveforms and "coalescence_time" in (mergers.widen or ())
+    confined = confined and mergers.prior["coalescence_time"][1] <= grid.end + grid.cadence
+    cut, stale, sharp = set[Edge](), [], observation.sharp
     for source in sources:
-        if cadence is None or source.waveform.kind != "mbhb":
-            continue
-        first, snr = _above_nyquist(observation, sources, source, cadence)
-        merger = source.shape[COALESCENCE_TIME]
-        last = min(merger + AU_SECONDS + 20 * cadence, grid.end)
-        if snr > _HARMLESS_ALIAS_SNR and has_transient(
-            observation, sources, first, max(first, last)
-        ):
-            raise InputError(
-                f"the binary that merges at {merger:.0f} s passes the Nyquist frequency of a "
-                f"{cadence:g} s cadence, and its fit leaves a burst there: what it has above "
-                f"{500 / cadence:.3g} mHz is aliased or filtered. Use data that are sampled faster"
-            )
-    return {}
+        late = confined and needs_later_mergers([source], grid.end - _LAST_DAYS)
+        faded = not observation.sharp and merges_in_ramp(grid, source)
+        # Such a fit may be far off, so it says nothing of the other edges.
+        edges = (
+            {_LATER} if late else set() if faded else _edges_of_fit(observation, sources, source)
+        )
+        cut, sharp = cut | edges, sharp or faded
+        stale.append(bool(edges) or faded)
+    if final and grid.ramp and "mbhb" in observation.waveforms and not sharp:
+        late = has_transient(observation, sources, grid.end - grid.ramp, grid.end)
+        sharp = late or has_transient(observation, sources, grid.start, grid.start + grid.ramp)
+        cut |= {_LATER} if late and confined else set()
+    return {"revision": _revision(observation, cut, sharp), "stale": np.array(stale, bool)}
+
+
+def review_draws(
+    observation: Observation, blocks: Sequence[Block], draws: Sequence[np.ndarray]
+) -> dict[str, Any]:
+    """Return the revision that the anchored sources' draws call for.
+
+    The distance is left out: a faint source's reaches any edge, where the universe ends anyway.
+    """
+    cut = set[Edge]()
+    for block, states in zip(blocks, draws, strict=True):
+        rows = sources_of(states)[1]
+        for group, kind in enumerate(block.kinds[: len(block.members)]):
+            space, margins = observation.spaces[kind], {}
+            values = source_at(space, rows[rows[:, GROUP] == group]).parameters()
+            for name, edges in observation.job.sources.of(kind).prior.items():
+                spread = np.ptp(np.quantile(values[name], [0.01, 0.99]))
+                if name not in _LOOSE or spread < _MEASURED * np.ptp(edges):
+                    margins[name] = _NEAR * spread
+            del margins[space.waveform.scale_name]
+            cut |= _edges_reached(observation, kind, values, margins)
+    return _revision(observation, cut, observation.sharp)
+
+
+def needs_later_mergers(sources: Sequence[Source], latest: float) -> bool:
+    """Return whether a prior that ends at this time could cut off any of some sources."""
+    times = [s.shape[COALESCENCE_TIME] for s in sources if s.waveform.kind == "mbhb"]
+    return bool(max(times, default=-np.inf) > latest - 2 * AU_SECONDS)

@@ -3,18 +3,17 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcmbh.likelihood.fourier import fast_length, padded_irfft, padded_rfft, plan
+from hpcmbh.likelihood.tiling import INWARD_CYCLES
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import AXIS_END
+from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME
 
 _CLEARANCE = 6.0
 _PIECE = 1 << 13
-# A slow inspiral that crosses a short ramp leaks next to nothing past these many times its
-# frequency, or past this many Hz.
-_LEAK_FACTOR, _LEAK_FREQUENCY = 10, 5.6e-4
 
 
 def sine_ramp(distance: np.ndarray) -> np.ndarray:
@@ -82,14 +81,20 @@ class Grid:
             return np.asarray((times >= self.start) & (times < self.end), float)
         return sine_ramp(np.minimum(times - self.start, self.end - times) / self.ramp)
 
-    def _filter(self, frequencies: np.ndarray) -> np.ndarray | float:
+    def window_power(self, times: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+        """Return the squared window as a chirp feels it by stationary phase (`INWARD_CYCLES`)."""
+        inward = np.copysign(INWARD_CYCLES / frequencies, (self.start + self.end) / 2 - times)
+        return np.asarray(self.window_at(times + inward) ** 2)
+
+    def filter(self, frequencies: np.ndarray) -> np.ndarray | float:
+        """Return what taking the ``differences`` multiplies a spectrum by."""
         if not self.differences:
             return 1.0
         return np.asarray((-np.expm1(-2j * np.pi * self.cadence * frequencies)) ** self.differences)
 
     @functools.cached_property
     def _gain(self) -> np.ndarray | float:
-        return 1 / self._filter(self.frequencies)
+        return 1 / self.filter(self.frequencies)
 
     def transform(self, series: np.ndarray | list[np.ndarray]) -> np.ndarray:
         """Return the spectrum of each row of ``series``."""
@@ -170,7 +175,11 @@ class Grid:
         return source.analytic(self.settings, frequencies, self.channels, self.start)
 
     def _bins_within(self, source: Source, frequencies: np.ndarray) -> int:
+        """Count the frequencies below a source's end, or below where `_doubled` has faded it."""
         end = source.waveform.coefficients(source.shape, self.settings)[AXIS_END]
+        if source.shape[COALESCENCE_TIME] > self.end:
+            knots = np.geomspace(self.band[0], max(end, self.band[0]), 100)
+            end = knots[self._periods(source, knots) > 1.7].min(initial=end)
         return int(np.searchsorted(frequencies, end, side="right"))
 
     def carrier(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
@@ -179,22 +188,29 @@ class Grid:
         return np.asarray(np.exp(1j * (phase + 2 * np.pi * self.start * frequencies)))
 
     def _arrival(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
-        return np.asarray(source.waveform.rows(source.shape, self.settings, frequencies)[1])
+        return np.asarray(source.waveform.rows(source.shape, self.settings, frequencies, 2)[1])
+
+    def _periods(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
+        return (self._arrival(source, frequencies) - self.start) / (self.length * self.cadence)
 
     def _doubled(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
         """Return the part of a source that fits a period of twice the padded length."""
-        period = self.length * self.cadence
         knots = np.geomspace(frequencies[0], frequencies[-1], 100)
-        whole = knots[np.argmax(self._arrival(source, knots) > self.start - 0.3 * period)]
-        early = frequencies[: np.searchsorted(frequencies, whole) + 1]
-        fade = sine_ramp(((self._arrival(source, early) - self.start) / period + 0.7) / 0.4)
+        outer = abs(self._periods(source, knots) - 0.5) > 0.8
+        faded = frequencies[
+            : np.searchsorted(frequencies, knots[outer].max(initial=0) * knots[1] / knots[0]) + 1
+        ]
+        fade = sine_ramp((1.2 - abs(self._periods(source, faded) - 0.5)) / 0.4)
         values = self.unwindowed(source, frequencies)
-        values[:, : len(early)] *= fade * sine_ramp(2 * early / self.band[0] - 0.5)
+        values[:, : len(faded)] *= fade
+        lowest = frequencies[: np.searchsorted(frequencies, self.band[0])]
+        values[:, : len(lowest)] *= sine_ramp(2 * lowest / self.band[0] - 0.5)
         return values
 
     def edge_frequency(self, source: Source) -> float:
         """Return the frequency above which a frequency-domain source stays clear of both ramps."""
         knots = np.geomspace(*self.band, 100)
+        knots = knots[: self._bins_within(source, knots) + 2]
         times = self._arrival(source, knots)
         # A frequency is spread over the Fresnel time, sqrt(dt/df), and over many of its periods.
         spread = _CLEARANCE * (np.sqrt(abs(np.gradient(times, knots))) + 1 / knots)
@@ -203,31 +219,54 @@ class Grid:
 
     def edge_reach(self, split: float) -> float:
         """Return the frequency above which the window changes nothing, given `edge_frequency`."""
-        return 1.5 * split + min(12 / self.ramp, max(_LEAK_FACTOR * split, _LEAK_FREQUENCY))
+        # A slow inspiral has little power in any one cycle, so less of its leakage counts.
+        return 1.5 * split + float(np.clip(10 * split, 4 / self.ramp, 12 / self.ramp))
 
-    def low_spectrum(self, source: Source, split: float, count: int) -> np.ndarray:
+    def low_spectrum(
+        self, source: Source, split: float, count: int, channels: slice = slice(None)
+    ) -> np.ndarray:
         """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`."""
-        period, first = self.length * self.cadence, self.bins.start
-        out = np.zeros((self.channels, count), complex)
+        out = np.zeros((self.channels, count), complex)[channels]
         stop = min(self._bins_within(source, self.frequencies), count)
         for bins in (slice(i, min(i + 4 * _PIECE, stop)) for i in range(0, stop, 4 * _PIECE)):
-            out[:, bins] = self.unwindowed(source, self.frequencies[bins])
-        touched = min(int(np.searchsorted(self.frequencies, self.edge_reach(split))), count)
-        out[:, :touched] *= 1 - _low_part(self.frequencies[:touched], split)
-        top = min(1.5 * split, 1.05 * self.band[1])
-        frequencies = np.arange(1, int(2 * top * period)) / (2 * period)
-        values = self._doubled(source, frequencies) * _low_part(frequencies, split)
-        values *= self._filter(frequencies)
-        size = fast_length(int((top + 2.5 * (self.edge_reach(split) - 1.5 * split)) * period))
-        gain = 1 / self._filter(self.frequencies[:touched])
-        window = self.window_at(self.start + period / size * np.arange(size))
-        to_time, back = (plan("ifft", (2 * size,), complex), plan("fft", (size,), complex))
-        for row, spectrum in zip(values, out, strict=True):
+            out[:, bins] = self.unwindowed(source, self.frequencies[bins])[channels]
+        trip = _round_trip(self, split)
+        size, touched = len(trip.window), len(trip.kept)
+        to_time, back = plan("irfft", (size + 1,), complex), plan("rfft", (size,), float)
+        rows = self._doubled(source, trip.frequencies)[channels]
+        for row, spectrum in zip(rows, out, strict=True):
             to_time.input_array[:] = 0
-            to_time.input_array[1 : len(row) + 1] = row
-            np.multiply(to_time()[:size], window, out=back.input_array)
-            spectrum[:touched] += back()[first : first + touched] * gain
+            np.multiply(row, trip.sent, out=to_time.input_array[1 : len(row) + 1])
+            np.multiply(to_time()[:size], trip.window, out=back.input_array)
+            spectrum[:touched] *= trip.kept
+            spectrum[:touched] += back()[self.bins][:touched] * trip.gain
         return out
+
+
+class _RoundTrip(NamedTuple):
+    """What a spectrum has ``kept``, and what at finer ``frequencies`` is ``sent`` to time."""
+
+    kept: np.ndarray
+    frequencies: np.ndarray
+    sent: np.ndarray
+    window: np.ndarray
+    gain: np.ndarray | float
+
+
+@functools.lru_cache(maxsize=2)
+def _round_trip(grid: Grid, split: float) -> _RoundTrip:
+    period, reach = grid.length * grid.cadence, grid.edge_reach(split)
+    touched = grid.frequencies[: np.searchsorted(grid.frequencies, reach)]
+    top = min(1.5 * split, 1.05 * grid.band[1])
+    frequencies = np.arange(1, int(2 * top * period)) / (2 * period)
+    size = fast_length(int(2 * (top + reach - 1.5 * split) * period))
+    return _RoundTrip(
+        1 - _low_part(touched, split),
+        frequencies,
+        _low_part(frequencies, split) * grid.filter(frequencies),
+        grid.window_at(grid.start + period / size * np.arange(size)),
+        1 / grid.filter(touched),
+    )
 
 
 def _low_part(frequencies: np.ndarray, split: float) -> np.ndarray:

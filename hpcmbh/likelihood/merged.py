@@ -35,14 +35,14 @@ class MergedBins:
             self._roots = np.sqrt(totals)
         self.size = self._kept + len(self._starts)
 
-    def signal(self, source: Source) -> np.ndarray:
-        """Return a source that is like the reference, in each channel."""
+    def signal(self, source: Source, channels: slice = slice(None)) -> np.ndarray:
+        """Return a source that is like the reference, in some channels."""
         grid = self._product.grid
         if source.waveform.axis == "time":
-            return np.asarray(grid.spectrum(source) * self._root_weights)
-        rows = grid.low_spectrum(source, self._split, self._kept) * self._root_weights
+            return np.asarray(grid.spectrum(source)[channels] * self._root_weights)
+        rows = grid.low_spectrum(source, self._split, self._kept, channels) * self._root_weights
         if len(self._starts):
-            rows = np.hstack([rows, grid.unwindowed(source, self._centres) * self._roots])
+            rows = np.hstack([rows, grid.unwindowed(source, self._centres)[channels] * self._roots])
         return np.asarray(rows)
 
     @functools.cached_property

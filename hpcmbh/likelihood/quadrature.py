@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, doubles, inline, internal, pointer, singles
-from hpcmbh.likelihood.tiling import begin, next_piece, piece_samples, track_at
+from hpcmbh.likelihood.tiling import INWARD_CYCLES, begin, next_piece, piece_samples, track_at
 from hpcmbh.physics.waveform import (
     AXIS_END,
     BASIS,
@@ -106,8 +106,11 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
     # Shared fades sum to one, but the fade at a frequency cut is part of the template.
     squared = 1.0 if tiling.is_first else 0.0
     table, rate, last = (doubles(tiling.table), tiling.table_rate, tiling.table_size - 1.001)
+    inward = 0.0 if tiling.along_time else INWARD_CYCLES * rate
     for j in range(count):
-        place = min(max((work[TRACK + j] - track_origin) * rate, 0.0), last)
+        place = (work[TRACK + j] - track_origin) * rate
+        place += math.copysign(inward / max(work[POINTS + j], 1e-6), last / 2 - place)
+        place = min(max(place, 0.0), last)
         cell = np.uint32(place)
         work[_WEIGHT + j] = table[cell] + (place - cell) * (table[cell + 1] - table[cell])
     offset = first - tiling.first_sample[level]
@@ -118,6 +121,10 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
         fade = late * _smoothstep((point - low) * rise + (rise > 1e29))
         work[_OTHER + j] = fade
         work[_WEIGHT + j] *= power[j] * fade * (1 + squared * (late - 1))
+    if level == 0 and not tiling.along_time:  # what lies far outside the data would wrap round
+        for j in range(count):
+            beyond = abs((work[TRACK + j] - track_origin) * rate / last - 0.5) - 0.5
+            work[_OTHER + j] *= _smoothstep((0.4 - beyond) / 0.25)
     stride = tiling.last_sample[level] - tiling.first_sample[level] + 9
     offset += 4 * stride * (tiling.tile - tiling.first_tile[level])
     for row in range(4):

@@ -29,7 +29,7 @@ class Snapshots:
     def _whitened(self, source: Source, channel: int) -> np.ndarray:
         if source.waveform.axis == "time":
             return self._bins.data(self._spectra(source, channel))
-        return np.outer([1, 1j], self._bins.signal(source)[channel])
+        return np.outer([1, 1j], self._bins.signal(source, slice(channel, channel + 1)))
 
     def _spectra(self, source: Source, channel: int) -> np.ndarray:
         grid = self._product.grid

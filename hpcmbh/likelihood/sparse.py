@@ -17,6 +17,7 @@ from hpcmbh.physics.waveform import AXIS_END, SHAPE_NAMES
 _STEPS = dict(
     zip(SHAPE_NAMES, (1e-7, 1e-7, 1e-5, 1e-5, 1e-2, 1e-12, 1e-20, 1e-5, 1e-6), strict=True)
 )
+_SPREAD_CYCLES = 40
 
 
 class Rule(NamedTuple):
@@ -35,10 +36,17 @@ def sparse_rule(product: InnerProduct, source: Source, count: int, margin: int =
     end = waveform.coefficients(source.shape, grid.settings)[AXIS_END]
     if waveform.axis == "frequency":
         low, high = grid.band[0], max(min(end, grid.band[1]), 1.01 * grid.band[0])
+        knots = np.geomspace(low, high, 48)
+        # A slow inspiral crosses only a narrow part of the band while the data last.
+        times = waveform.rows(source.shape, grid.settings, knots, 2)[1]
+        early = np.cumprod(times + _SPREAD_CYCLES / knots < grid.start).sum()
+        late = np.cumprod(times[::-1] - _SPREAD_CYCLES / knots[::-1] > grid.end).sum()
+        first = min(max(early - 1, 0), len(knots) - 2)
+        low, high = knots[first], knots[max(min(len(knots) - late, len(knots) - 1), first + 1)]
         points = low * (high / low) ** ((np.arange(count) + 0.5) / count)
-        times = waveform.rows(source.shape, grid.settings, points)[1]
+        times = waveform.rows(source.shape, grid.settings, points, 2)[1]
         spans = 4 * points * np.log(high / low) / count
-        return Rule(points, spans * product.inverse_psd(points) * grid.window_at(times) ** 2)
+        return Rule(points, spans * product.inverse_psd(points) * grid.window_power(times, points))
     last = int(np.clip((end - grid.start) / grid.cadence + margin, 1, grid.size - 1))
     steps = np.arange(count) / (count - 1)
     back = last * steps if np.isinf(end) else (last + 1) ** steps**0.6 - 1

@@ -64,10 +64,10 @@ class Tiles:
         self.filtered = np.array([padded_rfft(row, self.period).astype("c8") for row in series])
         self.record = self._layout(halvings + 1)
         self._arrays: list[np.ndarray] = []
+        self._fill_table()
         self._find_reach()
         for level in range(halvings + 1):
             self._fill(level, self.filtered if self._along_time else series)
-        self._fill_table()
 
     @functools.cached_property
     def frequencies(self) -> np.ndarray:
@@ -142,6 +142,8 @@ class Tiles:
             factor = 2 / rate * np.exp(2j * np.pi * grid.start * samples / rate)
             cells = np.append(samples - 0.5, samples[-1] + 0.5) / rate * grid.length * grid.cadence
             power = _cell_sums(self.product.weights, cells - grid.bins.start)
+            # The edges leak data to below the band, where a template must have power too.
+            power += self.product.weights[0] * np.diff(np.minimum(cells, grid.bins.start - 0.5))
         # Shifting a tile's centre to index zero turns each sample by a multiple of a quarter turn.
         quarter = np.array([1, -1j, -1, 1j] if self._along_time else [1, 1j, -1, -1j])
         turns = (factor * quarter[np.outer(np.arange(4), samples) % 4]).astype("c8")

@@ -21,9 +21,13 @@ PASSBAND = 0.35
 """A tile is flat within this many rates of its centre, and falls to zero at half a rate."""
 MARGIN = 14
 """The filter spreads the data over this many samples beyond each end."""
+INWARD_CYCLES = 0.7
+"""A frequency spreads over about a cycle. Reading the window so much further inside the data keeps
+a signal at an edge from seeming fainter than it is, which would make false peaks in ln L."""
 _HALF_WIDTH = 0.25
 _FADE = 24
 _SHORTEST = 64
+_EXIT_MARGIN = 8  # in units of sqrt(df/dt), which is how sharp a chirp's frequency is
 
 TILING = np.dtype(
     [
@@ -77,10 +81,28 @@ def _cut_place(tiling: Struct, follow: int, coefficients: Pointer, end: float) -
 
 
 @internal
+def _exit_place(tiling: Struct, follow: int, coefficients: Pointer, end: float) -> float:
+    """Return a frequency at which a chirp is well past the data's end, or else infinity."""
+    span, inside, outside = (tiling.table_size - 1) / tiling.table_rate, tiling.axis_low, end / 4
+    if tiling.along_time or not track_at(tiling, follow, coefficients, outside) > span:
+        return math.inf
+    for _ in range(12):
+        middle = math.sqrt(inside * outside)
+        if track_at(tiling, follow, coefficients, middle) < span:
+            inside = middle
+        else:
+            outside = middle
+    delay = track_at(tiling, follow, coefficients, 1.01 * outside)
+    delay -= track_at(tiling, follow, coefficients, outside)
+    return float(outside + _EXIT_MARGIN * math.sqrt(0.01 * outside / max(delay, 1e-9)))
+
+
+@internal
 def begin(tiling: Struct, follow: int, coefficients: Pointer) -> None:
     """Get ready to walk back along a signal from its end."""
     end = coefficients[AXIS_END] - tiling.axis_origin
     cut = _cut_place(tiling, follow, coefficients, end) if tiling.cut < math.inf else math.inf
+    cut = min(cut, _exit_place(tiling, follow, coefficients, end))
     tiling.low, tiling.low_fade = min(end, cut), -1.0 if cut < end else 0.0
     tiling.level, tiling.is_first, tiling.is_last = tiling.levels, 2, 0
 
@@ -110,6 +132,8 @@ def next_piece(tiling: Struct, follow: int, coefficients: Pointer) -> bool:
         if level == 0:
             tile = 0
             break
+        if high <= floor == 1 / rate:  # a wider tile reaches lower frequencies
+            continue
         bottom = track_at(tiling, follow, coefficients, low)
         if not max(top, bottom) - min(top, bottom) + 2 * spread < 2 * _HALF_WIDTH * rate:
             continue

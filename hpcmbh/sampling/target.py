@@ -93,18 +93,13 @@ class Group:
         return lgamma(count + self.held + 1) - lgamma(count + 1) - log(high - low + 1)
 
     def covariance(self, curvature: np.ndarray, beta: float) -> np.ndarray:
-        """Return `fisher_covariance` at an inverse temperature."""
-        return fisher_covariance(beta * curvature, self.widths)
-
-
-def fisher_covariance(curvature: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Invert Fisher matrices, to no wider than a prior of these widths."""
-    precision = curvature + np.diag(12 / widths**2)
-    roots = np.sqrt(np.diagonal(precision, axis1=-2, axis2=-1))
-    scales = roots[..., None] * roots[..., None, :]
-    values, vectors = np.linalg.eigh(precision / scales)
-    inverse = vectors / np.maximum(values, 1e-13)[..., None, :] @ vectors.swapaxes(-2, -1)
-    return np.asarray(inverse / scales)
+        """Invert Fisher matrices at an inverse temperature, to no wider than the prior."""
+        precision = beta * curvature + np.diag(12 / self.widths**2)
+        roots = np.sqrt(np.diagonal(precision, axis1=-2, axis2=-1))
+        scales = roots[..., None] * roots[..., None, :]
+        values, vectors = np.linalg.eigh(precision / scales)
+        inverse = vectors / np.maximum(values, 1e-13)[..., None, :] @ vectors.swapaxes(-2, -1)
+        return np.asarray(inverse / scales)
 
 
 class Noise(NamedTuple):

@@ -74,7 +74,7 @@ def training_set(
     for row in modes:
         model = Model([Member.mimic(product, space, source_at(space, row), **facts)])
         chain, (group,) = Chain(model, model.state(row[None])), model.groups
-        own_heat = min(heat, row[POWER] / _FAINTEST_POWER)
+        own_heat = min(heat, max(row[POWER], 1e-6) / _FAINTEST_POWER)
         set_weights(chain.proposals[0], _WALKING)
         for _ in range(_WALKS):
             covariance = group.covariance(group.curvature(chain.sources[0]), 1 / own_heat)

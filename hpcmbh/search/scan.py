@@ -68,9 +68,11 @@ def _tabulate(
         knots[_PHASE, k] = work[PHASE + k] - 2 * math.pi * f * (t if along_time else 0.0)
         knots[_PHASE, k] += 0.0 if along_time else 2 * math.pi * f * space.start
         knots[_AMPLITUDE, k] = knots[_POWER, k] = 0.0
+    # A merger after the data must not use up the shares of the power that a scan keeps.
+    span = math.inf if along_time or arrival < space.end else space.end - space.start
     for k in range(_KNOTS - 1):
         first, last = math.ceil(knots[_BIN, k]), math.ceil(knots[_BIN, k + 1])
-        if 0 <= first < last < band[1] * period and knots[_TIME, k] > -1:
+        if 0 <= first < last < band[1] * period and -1 < knots[_TIME, k] < span:
             size = 0.0
             for row in range(8):
                 at = BASIS + row * CHUNK + k

@@ -1,0 +1,113 @@
+"""Hold the draws to the exact likelihood, and say how to mend a fast one that errs."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcmbh.campaign.analysis_tasks import run_all
+from hpcmbh.campaign.runner import Runner
+from hpcmbh.inference.blocks import Block
+from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.verification import likelihood_errors
+from hpcmbh.sampling.target import COUNT, GROUP, sources_of
+
+# Anchored sources' cross terms have zero mean, and alter each only at second order. A block with
+# nothing for the catalogue gives only a count. Both may err by this many times the tolerance.
+_LENIENCY = 3
+# The exact likelihood is checked on as many draws as cost about this many samples of signal.
+_CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
+_TRAINING_DRAWS = 400
+
+
+def _cost(observation: Observation, draws: Sequence[np.ndarray]) -> float:
+    return float(observation.stream.size * max(sum(own[:, COUNT].mean() for own in draws), 1))
+
+
+def exact_errors(
+    observation: Observation, runner: Runner, blocks: Sequence[Block], draws: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `likelihood_errors` of some blocks at all their draws, shared among the workers."""
+    count = len(draws[0])
+    tasks = int(np.clip(count * _cost(observation, draws) / _CHECK_COST, 4, max(count // 4, 4)))
+    parts = np.array_split(np.arange(count), min(tasks, count))
+    arguments = [(blocks, [own[part] for own in draws]) for part in parts]
+    results = run_all(runner, likelihood_errors, "exact likelihoods", arguments)
+    own, cross = (np.vstack([result[name] for result in results]) for name in ("own", "cross"))
+    return own, cross
+
+
+class Check:
+    """The errors in ln L at some draws: each block's ``own``, and its ``cross`` terms."""
+
+    def __init__(
+        self,
+        observation: Observation,
+        runner: Runner,
+        blocks: Sequence[Block],
+        draws: Sequence[np.ndarray],
+    ) -> None:
+        self._observation, self._runner = observation, runner
+        self._tolerance, self._blocks = observation.job.sample.tolerance, list(blocks)
+        self._count = int(np.clip(_CHECK_COST / _cost(observation, draws), *_CHECKED_DRAWS))
+        self._draws = list(draws)
+        self.own, self.cross = self._measure(range(len(blocks)))
+
+    def _picked(self, index: int) -> np.ndarray:
+        draws = self._draws[index]
+        return draws[np.linspace(0, len(draws) - 1, self._count).round().astype(int)]
+
+    def _measure(self, indices: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        blocks, draws = [self._blocks[i] for i in indices], [self._picked(i) for i in indices]
+        return exact_errors(self._observation, self._runner, blocks, draws)
+
+    def renew(self, blocks: Sequence[Block], draws: Sequence[np.ndarray]) -> None:
+        """Check the blocks that `refined` replaced. Finer nodes do not change the cross terms."""
+        changed = [i for i, block in enumerate(blocks) if block is not self._blocks[i]]
+        for index in changed:
+            self._blocks[index], self._draws[index] = blocks[index], draws[index]
+        self.own[:, changed] = self._measure(changed)[0]
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The whole error at each checked draw."""
+        return np.asarray((self.own + self.cross / 2).sum(axis=1))
+
+    def refined(self) -> list[Block] | None:
+        """Return the blocks with finer nodes for those whose error is too large, if any is."""
+        blocks = list(self._blocks)
+        for index, block in enumerate(self._blocks):
+            # With free sources, only a draw that has none shows the nodes' error.
+            errors = self.own[self._picked(index)[:, COUNT] == len(block.members), index]
+            # A constant error changes no posterior, and the evidence is corrected for it.
+            if block.members and len(errors) and errors.std() > self._tolerance / 3:
+                rows = sources_of(self._draws[index])[1]
+                visited = [rows[rows[:, GROUP] == group] for group in range(len(block.members))]
+                training = [own[:: len(own) // _TRAINING_DRAWS + 1] for own in visited]
+                fineness = 3 * block.fineness
+                blocks[index] = dataclasses.replace(block, fineness=fineness, training=training)
+        return (
+            blocks if any(a is not b for a, b in zip(blocks, self._blocks, strict=True)) else None
+        )
+
+    def joined(self) -> list[Block] | None:
+        """Return the blocks with the anchored ones that turn out to be coupled made one, if any."""
+        limit, spreads = _LENIENCY * self._tolerance, self.cross.std(axis=0)
+        coupled = [not own.free and s > limit for own, s in zip(self._blocks, spreads, strict=True)]
+        if sum(coupled) < 2:
+            return None
+        members = sorted(
+            i for own in itertools.compress(self._blocks, coupled) for i in own.members
+        )
+        apart = [own for own, joins in zip(self._blocks, coupled, strict=True) if not joins]
+        return [Block(self._blocks[0].anchored, members), *apart]
+
+    def unmended(self, catalogued: Sequence[bool]) -> tuple[float, list[int]]:
+        """Return the worst scatter, and the blocks to reweight for it: none if it is tolerable."""
+        cross = self.cross.std(axis=0)
+        leniency = [1 if block.free else _LENIENCY for block in self._blocks]
+        spread = np.maximum(self.own.std(axis=0), cross / leniency)
+        spread /= np.where(catalogued, 1, _LENIENCY)
+        involved = np.flatnonzero((spread > self._tolerance) | (cross > self._tolerance / 2))
+        return float(spread.max()), involved.tolist() if spread.max() > self._tolerance else []
