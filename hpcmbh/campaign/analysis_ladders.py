@@ -5,7 +5,7 @@ never depends on the job's targets. So a run resumes, and extends, by replaying 
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -186,8 +186,13 @@ def start(observation: Observation, runner: Runner, blocks: Sequence[Block]) -> 
     return [Ladders(observation, *pair) for pair in zip(blocks, nodes, strict=True)]
 
 
-def burn_in(observation: Observation, runner: Runner, everything: Sequence[Ladders]) -> list[Any]:
-    """Adapt new ladders until frozen. Stop at, and return, verdicts with loud free sources."""
+def burn_in(
+    observation: Observation,
+    runner: Runner,
+    everything: Sequence[Ladders],
+    surprised: Callable[[list[dict[str, Any]]], bool],
+) -> bool:
+    """Adapt new ladders until frozen. Return False at once if loud free sources surprise."""
     count = observation.job.sample.ladders
     fresh = [ladders for ladders in everything if not ladders.outcomes]
     groups = [(own.block, own.nodes, i) for own in fresh for i in range(len(own.block.kinds))]
@@ -208,9 +213,9 @@ def burn_in(observation: Observation, runner: Runner, everything: Sequence[Ladde
         verdicts = assess_all(runner, active, [own.draws(_MOST_CHECKED_DRAWS) for own in active])
         for ladders, verdict in zip(active, verdicts, strict=True):
             ladders.consider_freezing(verdict)
-        if alarming := [verdict for verdict in verdicts if verdict["loud"]]:
-            return alarming
-    return []
+        if surprised([verdict for verdict in verdicts if verdict["loud"]]):
+            return False
+    return True
 
 
 def tempering(everything: Sequence[Ladders]) -> dict[str, Any]:

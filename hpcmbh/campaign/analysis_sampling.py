@@ -73,7 +73,7 @@ class Sampling:
             snrs = run_one(runner, overlaps, "overlaps", search.sources, count - 1)["snrs"]
             for detection, snr in zip(search.detections, snrs, strict=True):
                 (self._anchored if snr >= ANCHOR_SNR else self._faint).append(detection)
-        self._refinements, self._reweighted = 0, False
+        self._refinements, self._reweighted, self._misled = 0, False, False
         self.ladders: list[Ladders] = []
         self._traps: list[Source] = []
 
@@ -122,15 +122,20 @@ class Sampling:
                     )
         self.ladders = [known[digest(block)] for block in blocks]
 
-    def _anchor(self, loud: list[Any]) -> None:
-        """Anchor sources that the sampler found and the search did not."""
-        self._runner.say("the sampler found a loud source that the search had not; starting again")
+    def _anchor(self, loud: list[Any]) -> bool:
+        """Anchor what the sampler found and the search did not, if the exact ln L bears it out."""
         known = [detection.source for detection in self._anchored]
-        self._anchored += [Detection(self._observation.source(record)) for record in loud]
-        sources = [detection.source for detection in self._anchored]
-        refit(self._observation, self._runner, sources, [range(len(sources))[::-1]], known, True)
+        sources = known + [self._observation.source(record) for record in loud]
+        groups = [range(len(sources))[::-1]]
+        gains = refit(self._observation, self._runner, sources, groups, known, rough=True)
+        if min(gains[index] for index in range(len(known), len(sources))) < ANCHOR_SNR**2 / 4:
+            self._misled = True  # the tiles have a false peak, for the exact check to deal with
+            return False
+        self._runner.say("the sampler found a loud source that the search had not; starting again")
+        self._anchored += [Detection(source) for source in sources[len(known) :]]
         for detection, source in zip(self._anchored, sources, strict=True):
             detection.source = source
+        return True
 
     def _met(self, verdict: dict[str, Any], margin: float = 1.0, overtime: float = np.inf) -> bool:
         enough = verdict["ess"] >= margin * self._sample.effective_samples
@@ -181,8 +186,8 @@ class Sampling:
 
     def _surprised(self, verdicts: Sequence[dict[str, Any]]) -> bool:
         """Take in what the chains found that the search did not. Return whether there was any."""
-        if loud := [record for verdict in verdicts for record in verdict["loud"].values()]:
-            self._anchor(loud)
+        loud = [record for verdict in verdicts for record in verdict["loud"].values()]
+        if loud and not self._misled and self._anchor(loud):
             return True
         unmet = [v for v in verdicts if v["count_error"] > WORST_COUNT_ERROR or v["r_hat"] > 1.05]
         traps = [record for verdict in unmet for record in verdict["traps"].values()]
@@ -214,7 +219,7 @@ class Sampling:
 
     def _burn_in(self, blocks: Sequence[Block]) -> None:
         self._start(blocks)
-        while self._surprised(burn_in(self._observation, self._runner, self.ladders)):
+        while not burn_in(self._observation, self._runner, self.ladders, self._surprised):
             self._start(self._blocks())
 
     def warm_up(self) -> dict[str, Any]:

@@ -166,6 +166,22 @@ def _subtract(space: Struct, tiling: Struct, neighbour: Pointer, count: int, wor
 
 
 @internal
+def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
+    """Return a factor by which stationary phase may fall short of a time-domain signal's power.
+
+    In red noise, a signal of very few cycles, or one that barely enters the band, has most of its
+    power in the sidebands of its ends. Too little power would make false peaks in ln L. The two
+    terms are envelopes of the measured shortfall, and are under 2% past 10 cycles and 1.2 octaves.
+    """
+    span = min(coefficients[AXIS_END] - tiling.axis_origin, tiling.axis_high)
+    if not (tiling.lowest_track > 0 and span > 0):
+        return 1.0
+    cycles = span * track_at(tiling, follow, coefficients, span / 2)
+    height = track_at(tiling, follow, coefficients, span - 1) / tiling.lowest_track
+    return float(1 + 30 / (1 + (cycles / 1.5) ** 4) + 40 / (1 + (height / 1.35) ** 16))
+
+
+@internal
 def sum_tiles(
     space: Struct,
     coefficients: Pointer,
@@ -197,4 +213,7 @@ def sum_tiles(
         if max(added, earlier) < tiling.negligible * before:
             break
         earlier = added
+    caution = _caution(tiling, space.follow, coefficients)
+    for entry in (_RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG):
+        out[entry] *= caution
     _complete(out)

@@ -93,6 +93,7 @@ class Tiles:
         record["cut"], record["track_low"] = (np.inf, -np.inf if self._along_time else 0.0)
         if self._along_time:
             record["rate"][:levels] = 0.5 ** np.arange(levels) / grid.cadence
+            record["lowest_track"] = grid.band[0]
             record["axis_origin"], record["axis_high"] = (grid.start, grid.end - grid.start)
         else:
             record["rate"][:levels] = 0.5 ** np.arange(levels) * self.period * grid.cadence

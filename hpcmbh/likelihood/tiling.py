@@ -34,7 +34,7 @@ TILING = np.dtype(
         *((name, "i8") for name in ("levels", "along_time", "table", "table_size")),
         *((name, "f8") for name in ("axis_origin", "axis_low", "axis_high")),
         *((name, "f8") for name in ("track_origin", "track_low", "table_rate")),
-        *((name, "f8") for name in ("cut", "negligible")),
+        *((name, "f8") for name in ("cut", "negligible", "lowest_track")),
         ("rate", "f8", MAX_LEVELS),
         *((name, "i8", MAX_LEVELS) for name in ("first_tile", "last_tile")),
         *((name, "i8", MAX_LEVELS) for name in ("first_sample", "last_sample")),
@@ -45,7 +45,8 @@ TILING = np.dtype(
     ]
 )
 """Places on the axis and the track are counted from their origins. Signals stop at the frequency
-``cut``, and where a piece adds less than the fraction ``negligible`` of their power."""
+``cut``, and where a piece adds less than the fraction ``negligible`` of their power. Along time,
+``lowest_track`` is the band's lowest frequency."""
 
 
 @inline
