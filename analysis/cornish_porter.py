@@ -56,7 +56,7 @@ def highest_frequency(truth: dict[str, float], end: float) -> float:
     if truth["coalescence_time"] < end:
         return 7**-1.5 / (np.pi * truth["total_mass"] * SOLAR_MASS_SECONDS)
     shape = Source.from_parameters(PN2, truth).shape
-    return float(PN2.rows(shape, np.zeros(5), np.array([end]))[1, 0])
+    return float(PN2.rows(shape, np.zeros(6), np.array([end]))[1, 0])
 
 
 def skies(run: hpcmbh.Run) -> dict[str, dict[str, float]]:

@@ -187,6 +187,7 @@ def main():
     parser.add_argument(
         "--galaxy", type=int, default=0, help="number of bright white-dwarf binaries"
     )
+    parser.add_argument("--training", action="store_true", help="list the binaries in the file")
     args = parser.parse_args()
     if 60 < args.days < 120:
         parser.error(
@@ -214,6 +215,9 @@ def main():
     ldc_io.save_config(
         str(args.out), dict(ORBITS, dt=DT, t_min=0.0, t_max=duration), name="obs/config"
     )
+    if args.training:
+        listed = np.rec.fromrecords([tuple(row.values()) for row in rows], names=list(rows[0]))
+        ldc_io.save_array(str(args.out), listed, name="sky/mbhb/cat")
     args.out.with_suffix(".truth.json").write_text(json.dumps(truth, indent=1))
 
 

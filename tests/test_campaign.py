@@ -214,6 +214,8 @@ def test_a_waveform_that_the_user_registered_reaches_the_workers(monkeypatch):
             "name": registry.find_waveform("mbhb", job.sources.mbhb.waveform, job.detector).name
         }
 
-    monkeypatch.setattr(conduct, "science", lambda: injections.Pipeline(toy.simulate, analyse))
+    monkeypatch.setattr(
+        conduct, "science", lambda: injections.Pipeline(toy.simulate, analyse, None)
+    )
     go("run", "data.draw=1", "sources.mbhb.waveform=own", workers=2)
     assert open_campaign("run")["injections"]["0"]["name"] == "own"

@@ -18,7 +18,7 @@ from hpcmbh.physics.pn2 import PN2
 from hpcmbh.physics.registry import WAVEFORMS, find_waveform
 
 VALUES = json.loads((Path(__file__).parent / "paper_values.json").read_text())
-SETTINGS = np.zeros(5)
+SETTINGS = np.zeros(6)
 NAMES = {
     "mc": "chirp_mass",
     "mu": "reduced_mass",
@@ -59,7 +59,7 @@ def test_strain_snr_and_errors_match_the_reference(case):
     product, alone = (paper_product(expected["duration"], channels=n) for n in (2, 1))
     assert product.snr(product.grid.spectrum(source)) == pytest.approx(expected["snr"], rel=1e-6)
     assert alone.snr(alone.grid.spectrum(source)) == pytest.approx(expected["snr_I"], rel=1e-6)
-    errors = fisher_matrix(product, source).errors
+    errors = fisher_matrix(product, source.waveform, source.parameters()).errors
     errors["luminosity_distance"] /= 1e3
     for name, sigma in expected["fisher_sigma"].items():
         assert errors[NAMES[name]] == pytest.approx(sigma, rel=1e-3), name
@@ -85,7 +85,7 @@ def test_source_1_2_1_of_the_mock_lisa_data_challenge():
     }
     source, product = Source.from_parameters(PN2, given), paper_product(0.5 * YEAR, 100.0, "mldc")
     assert product.snr(product.grid.spectrum(source)) == pytest.approx(667.7, rel=0.02)
-    fisher = fisher_matrix(product, source)
+    fisher = fisher_matrix(product, source.waveform, source.parameters())
     published = {
         "luminosity_distance": 139.5,
         "ecliptic_latitude": 0.001815,

@@ -114,7 +114,7 @@ def analyse(job, stream, runner, until):
 def science():
     from hpcmbh.campaign.injections import Pipeline
 
-    return Pipeline(simulate, analyse)
+    return Pipeline(simulate, analyse, lambda *_: [])
 
 
 def main():

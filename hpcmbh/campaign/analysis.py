@@ -9,6 +9,7 @@ from hpcmbh.campaign.analysis_search import Detection, Search
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
+from hpcmbh.errors import InputError
 from hpcmbh.inference.description import describe_source
 from hpcmbh.inference.pictures import pictures
 from hpcmbh.job.schema import Job, Simulation
@@ -28,6 +29,12 @@ def _describe(runner: Runner, detections: list[Detection]) -> list[dict[str, Any
 def analyse(job: Job, stream: Stream, runner: Runner, until: str | None = None) -> dict[str, Any]:
     """Return a stream's results, laid out as docs/store.md says. ``until`` may be "search"."""
     search = Search(job, stream, runner)
+    for waveform in search.observation.waveforms.values():
+        if waveform.harmonics:
+            raise InputError(
+                f"a run fits one harmonic, and {waveform.name} has several; name it in the "
+                f"injections alone, and another as sources.{waveform.kind}.waveform"
+            )
     search.run()
     residual, sampling = search.check_noise(), None
     if until != "search":

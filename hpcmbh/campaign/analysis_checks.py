@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import softmax
 
 from hpcmbh.campaign.analysis_tasks import run_all
 from hpcmbh.campaign.runner import Runner
@@ -13,8 +14,8 @@ from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.verification import likelihood_errors
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 
-# Anchored sources' cross terms have zero mean, and alter each only at second order. A block with
-# nothing for the catalogue gives only a count. Both may err by this many times the tolerance.
+# Anchored sources' cross terms have zero mean, and alter each only at second order. So they may
+# be this many times the tolerance.
 _LENIENCY = 3
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
@@ -103,11 +104,22 @@ class Check:
         apart = [own for own, joins in zip(self._blocks, coupled, strict=True) if not joins]
         return [Block(self._blocks[0].anchored, members), *apart]
 
-    def unmended(self, catalogued: Sequence[bool]) -> tuple[float, list[int]]:
-        """Return the worst scatter, and the blocks to reweight for it: none if it is tolerable."""
-        cross = self.cross.std(axis=0)
-        leniency = [1 if block.free else _LENIENCY for block in self._blocks]
-        spread = np.maximum(self.own.std(axis=0), cross / leniency)
-        spread /= np.where(catalogued, 1, _LENIENCY)
-        involved = np.flatnonzero((spread > self._tolerance) | (cross > self._tolerance / 2))
-        return float(spread.max()), involved.tolist() if spread.max() > self._tolerance else []
+    def count_shifts(self) -> np.ndarray:
+        """Return how far the exact ln L moves each block's mean count, as `assess` scales it."""
+        counts = np.transpose([self._picked(i)[:, COUNT] for i in range(len(self._blocks))])
+        weights = softmax(self.own + self.cross, axis=0)
+        shifts = np.sum(weights * counts, axis=0) - counts.mean(axis=0)
+        return np.asarray(abs(shifts) / np.maximum(counts.std(axis=0), 1))
+
+    def unmended(self, catalogued: np.ndarray, count_error: float) -> tuple[float, list[int]]:
+        """Return the worst scatter, and the blocks to reweight for it: none if it is tolerable.
+
+        A block with nothing ``catalogued`` gives only a count, and is judged by that.
+        """
+        own, cross = self.own.std(axis=0), self.cross.std(axis=0)
+        erring = np.where(catalogued, own > self._tolerance, self.count_shifts() > count_error)
+        leniency = np.array([1 if block.free else _LENIENCY for block in self._blocks])
+        coupled = catalogued & (cross > self._tolerance * leniency)
+        involved = erring | (coupled.any() & (cross > self._tolerance / 2))
+        worst = np.maximum(own, cross * coupled)[involved].max(initial=0)
+        return float(worst), np.flatnonzero(involved).tolist()

@@ -198,7 +198,8 @@ class Sampling:
 
     def _reweight(self) -> None:
         """Correct the draws of the blocks that still err, by the exact likelihood of every one."""
-        spread, involved = self._check.unmended([(v["labels"] >= 0).any() for v in self._verdicts])
+        catalogued = np.array([(verdict["labels"] >= 0).any() for verdict in self._verdicts])
+        spread, involved = self._check.unmended(catalogued, WORST_COUNT_ERROR)
         if not involved:
             return
         self._runner.say(f"the fast ln L errs by {spread:.2g}; reweighting by the exact one")
@@ -291,7 +292,10 @@ class Sampling:
             "converged": all(map(self._met, self._verdicts)),
             "ess": min(verdict["ess"] for verdict in self._verdicts),
             "r_hat": max(verdict["r_hat"] for verdict in self._verdicts),
-            "source_count_error": max(verdict["count_error"] for verdict in self._verdicts),
+            "source_count_error": np.hypot(
+                max(verdict["count_error"] for verdict in self._verdicts),
+                0.0 if self._reweighted else self._check.count_shifts().max(),
+            ),
             "steps": sum(ladders.steps for ladders in self.ladders),
             **tempering(self.ladders),
             "fast_likelihood": {

@@ -32,9 +32,9 @@ _PACKAGES = ("numpy", "scipy", "numba", "pyfftw", "h5py", "astropy", "arviz-stat
 def science() -> Pipeline:
     """Import the analysis, which takes a second."""
     from hpcmbh.campaign.analysis import analyse
-    from hpcmbh.inference.simulation import simulate_job
+    from hpcmbh.inference.simulation import listed_truths, simulate_job
 
-    return Pipeline(simulate_job, analyse)
+    return Pipeline(simulate_job, analyse, listed_truths)
 
 
 def _versions() -> Record:
@@ -161,7 +161,12 @@ class Conductor:
         pipeline = science()
         if self.stream is not None:
             results = pipeline.analyse(self.job, self.stream, runner, self.until)
-            return {**results, "data": stream_record(self.stream)}, {}
+            try:
+                truths = pipeline.listed(self.job, self.stream, results.get("noise", {}))
+            except InputError as error:
+                runner.say(f"{error}; the results are not compared with it")
+                truths = []
+            return {**results, "data": stream_record(self.stream), "truth": numbered(truths)}, {}
         # Stored, because another kind of processor may round a simulation differently.
         if "data" not in store or "truth" not in store:
             self._prepare_galaxy(runner)

@@ -23,10 +23,11 @@ CHECKPOINT_INTERVAL = 60.0
 
 
 class Pipeline(NamedTuple):
-    """The science: ``simulate(job, index)`` and ``analyse(job, stream, runner, until)``."""
+    """The science: `simulate_job`, `analyse`, and the `listed_truths` of a data file."""
 
     simulate: Callable[[Job, int | None], tuple[Stream, list[Record]]]
     analyse: Callable[[Job, Stream, Runner, str | None], Record]
+    listed: Callable[[Job, Stream, Record], list[Record]]
 
 
 class _Assignment(NamedTuple):

@@ -13,7 +13,14 @@ from hpcmbh.likelihood.grid import Grid
 from hpcmbh.physics.constants import AU_SECONDS, DAY
 from hpcmbh.physics.noise import LISA_ARM_LENGTH, noise_psd
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import ARM_LENGTH, COALESCENCE_TIME, DATA_START, TDI_GENERATION
+from hpcmbh.physics.waveform import (
+    ARM_LENGTH,
+    CADENCE,
+    COALESCENCE_TIME,
+    DATA_START,
+    SETTING_COUNT,
+    TDI_GENERATION,
+)
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -27,7 +34,8 @@ SHARP_RAMP, SHARP_CADENCE = 1200.0, 100.0
 
 def grid_of(job: Job, stream: Stream, top: float = np.inf, sharp: bool = False) -> Grid:
     """Return the grid on which a stream is analysed, using no frequency above ``top``."""
-    settings = np.zeros(5)
+    settings = np.zeros(SETTING_COUNT)
+    settings[CADENCE] = stream.cadence
     settings[DATA_START], settings[ARM_LENGTH] = stream.start, LISA_ARM_LENGTH
     settings[TDI_GENERATION] = job.tdi_generation or stream.tdi_generation or 1
     top = min(top, 0.5 / stream.cadence)

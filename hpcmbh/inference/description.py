@@ -47,7 +47,8 @@ def describe_source(
     rng = generator(observation.job.seed, f"twin/{index}")
     twin = source_at(space, find_modes(product, space, source, snr**2, rng, [ANTIPODE])[0][0])
     loss = value - product.log_likelihood(data, product.grid.spectrum(twin))
-    fisher, mle = fisher_matrix(product, source), source.parameters()
+    mle = source.parameters()
+    fisher = fisher_matrix(product, source.waveform, mle)
     return {
         "kind": kind,
         "waveform": source.waveform.name,

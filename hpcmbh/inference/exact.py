@@ -10,8 +10,10 @@ from hpcmbh.errors import InputError
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.pictures import periodogram
 from hpcmbh.likelihood.fisher import Fisher, fisher_matrix
+from hpcmbh.physics.harmonics import harmonics_of
 from hpcmbh.physics.names import UNITS, derived
 from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import Waveform
 
 Parameters = Mapping[str, float]
 _AMPLITUDES = {"luminosity_distance": 1.0, "amplitude": 1.0, "inclination": 0.0}
@@ -45,7 +47,7 @@ class Likelihood:
 
     def __init__(self, observation: Observation, known: tuple[Parameters, ...] = ()) -> None:
         self._observation, self._grid = observation, observation.grid
-        self._product = observation.product([self._source(own) for own in known])
+        self._product = observation.product(self._harmonics(*known))
 
     @property
     def data(self) -> Stream:
@@ -68,7 +70,7 @@ class Likelihood:
 
     def signal(self, *sources: Parameters) -> np.ndarray:
         """Return the sum of some sources, shaped as ``data.strain``."""
-        return self._grid.series([self._source(source) for source in sources])
+        return self._grid.series(self._harmonics(*sources))
 
     def snr(self, source: Parameters) -> float:
         """Return the optimal signal-to-noise ratio, over all channels."""
@@ -86,21 +88,24 @@ class Likelihood:
     def f_statistic(self, source: Parameters) -> tuple[float, dict[str, float]]:
         """Return ln L maximised over distance, inclination, psi and phase, and the best source.
 
-        Those four may be left out (Eqs. 32 to 45).
+        Those four may be left out (Eqs. 32 to 45). Only the (2, 2) harmonic counts.
         """
-        shaped = self._source({**source, **_AMPLITUDES})
+        shaped = self._harmonics({**source, **_AMPLITUDES})[0]
         basis = [self._grid.spectrum(dataclasses.replace(shaped, amplitudes=a)) for a in np.eye(4)]
         value, amplitudes = self._product.f_statistic(self._observation.data, basis)
         return value, dataclasses.replace(shaped, amplitudes=amplitudes).parameters()
 
     def fisher(self, source: Parameters) -> Fisher:
         """Return the Fisher ``matrix``, with its ``names``, ``covariance`` and ``errors``."""
-        return fisher_matrix(self._product, self._source(source))
+        return fisher_matrix(self._product, *self._checked(source))
 
     def _spectrum(self, parameters: Parameters) -> np.ndarray:
-        return self._grid.spectrum(self._source(parameters))
+        return np.asarray(sum(map(self._grid.spectrum, self._harmonics(parameters))))
 
-    def _source(self, parameters: Parameters) -> Source:
+    def _harmonics(self, *sources: Parameters) -> list[Source]:
+        return [own for source in sources for own in harmonics_of(*self._checked(source))]
+
+    def _checked(self, parameters: Parameters) -> tuple[Waveform, Parameters]:
         kind = "dwd" if "frequency" in parameters else "mbhb"
         if kind not in self._observation.waveforms:
             raise InputError(f"the job has no {kind} waveform; raise sources.{kind}.count above 0")
@@ -111,4 +116,4 @@ class Likelihood:
         needed += [waveform.scale_name, "inclination", "psi", "phase"]
         if missing := [name for name in needed if name not in values]:
             raise InputError(f"a {waveform.name} source needs {', '.join(missing)}")
-        return Source.from_parameters(waveform, values)
+        return waveform, values

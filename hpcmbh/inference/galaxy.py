@@ -25,7 +25,7 @@ from hpcmbh.physics.constants import AU_SECONDS, YEAR
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.registry import CHANNELS
 from hpcmbh.physics.tdi_white_dwarf import DRIFTING
-from hpcmbh.physics.waveform import FREQUENCY, FREQUENCY_DERIVATIVE
+from hpcmbh.physics.waveform import CADENCE, FREQUENCY, FREQUENCY_DERIVATIVE, SETTING_COUNT
 from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 from hpcmbh.seeds import generator
 
@@ -49,7 +49,8 @@ class Sky:
     @classmethod
     def over(cls, detector: str, grid: Grid) -> "Sky":
         """Return the whole Galaxy, for the time that a grid covers."""
-        return cls(detector, grid.start, grid.size * grid.cadence, grid.settings, galaxy.BINARIES)
+        settings = grid.settings * (np.arange(SETTING_COUNT) != CADENCE)
+        return cls(detector, grid.start, grid.size * grid.cadence, settings, galaxy.BINARIES)
 
     def slice(self, index: int) -> Source:
         """Return the binaries of one of the `SLICES`, which rise in frequency."""

@@ -1,34 +1,60 @@
-"""Make the data that a job describes."""
+"""Make the data that a job describes, and say what is truly in any data."""
 
 import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hpcmbh.data.files.truths import read_truths
+from hpcmbh.data.noise_estimate import NoiseEstimate
 from hpcmbh.data.simulate import gaussian_noise
 from hpcmbh.data.stream import Stream
 from hpcmbh.inference.conventions import Curve, grid_of, merges_in_ramp, named_curve
 from hpcmbh.inference.galaxy import Sky, series, spectrum_of
 from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.merged import MergedBins
+from hpcmbh.likelihood.merged import whitener
 from hpcmbh.likelihood.space import Space
+from hpcmbh.physics.harmonics import harmonics_of
 from hpcmbh.physics.names import derived
-from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.phenomd import PHENOMD
 from hpcmbh.physics.registry import CHANNELS, find_waveform
+from hpcmbh.physics.waveform import Waveform
 from hpcmbh.seeds import generator
 
 _LOWEST_FREQUENCY = 1e-5
+_LEAST_LISTED_SNR = 1.0  # a file that was cut short may list mergers far outside it
 _LEAST_SNR_AT_UNIT_SCALE = 1e-300
 
 
-def optimal_snr(job: Job, stream: Stream, curve: Curve, source: Source) -> float:
+Truth = tuple[Waveform, dict[str, float]]
+
+
+def _optimal_snr(job: Job, stream: Stream, curve: Curve, truth: Truth) -> float:
     """Return a source's SNR as a run would measure it, which is with its merger unfaded."""
-    grid = grid_of(job, stream, sharp=merges_in_ramp(grid_of(job, stream), source))
-    return float(np.linalg.norm(MergedBins(InnerProduct(grid, curve), source).signal(source)))
+    harmonics = harmonics_of(*truth)
+    grid = grid_of(job, stream, sharp=merges_in_ramp(grid_of(job, stream), harmonics[0]))
+    return float(np.linalg.norm(whitener(InnerProduct(grid, curve), harmonics)(harmonics)))
 
 
-def _drawn(job: Job, stream: Stream, curve: Curve, rng: np.random.Generator) -> list[Source]:
+def _records(job: Job, stream: Stream, curve: Curve, truths: list[Truth]) -> list[dict[str, Any]]:
+    return [
+        {"kind": own[0].kind, "snr": _optimal_snr(job, stream, curve, own), "parameters": own[1]}
+        for own in truths
+    ]
+
+
+def listed_truths(job: Job, stream: Stream, noise: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return what a data file lists of the sources in it, with their SNRs in a run's ``noise``."""
+    assert isinstance(job.data, Path)
+    listed = [(PHENOMD, own) for own in read_truths(job.data) if job.detector == "lisa"]
+    records = _records(job, stream, NoiseEstimate(**noise).at, listed)
+    return [record for record in records if record["snr"] > _LEAST_LISTED_SNR]
+
+
+def _drawn(job: Job, stream: Stream, curve: Curve, rng: np.random.Generator) -> list[Truth]:
     """Draw the number of sources of each kind from the prior, and then the sources."""
     assert isinstance(job.data, Simulation)
     sources = []
@@ -38,10 +64,11 @@ def _drawn(job: Job, stream: Stream, curve: Curve, rng: np.random.Generator) -> 
             waveform = find_waveform(kind, population.waveform, job.detector)
             source = Space(waveform, population.prior, grid_of(job, stream)).draw_source(rng)
             if job.data.snr:
-                snr = max(optimal_snr(job, stream, curve, source), _LEAST_SNR_AT_UNIT_SCALE)
-                source.amplitudes[:] *= np.exp(rng.uniform(*np.log(job.data.snr))) / snr
+                snr = _optimal_snr(job, stream, curve, (waveform, source.parameters()))
+                wanted = np.exp(rng.uniform(*np.log(job.data.snr)))
+                source.amplitudes[:] *= wanted / max(snr, _LEAST_SNR_AT_UNIT_SCALE)
             sources.append(source)
-    return sources
+    return [(source.waveform, source.parameters(rng)) for source in sources]
 
 
 def _silence(job: Job) -> Stream:
@@ -68,22 +95,17 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     strain = stream.strain
     curve = named_curve(job, stream)
 
-    truths = [(derived(given.parameters), given) for given in simulation.injections]
-    sources = [
-        Source.from_parameters(find_waveform(given.kind, given.waveform, job.detector), values)
-        for values, given in truths
+    truths = [
+        (find_waveform(given.kind, given.waveform, job.detector), derived(given.parameters))
+        for given in simulation.injections
     ]
-    parameters = [values for values, _ in truths]
     if simulation.draw:
-        rng = generator(job.seed, f"{name}/sources")
-        sources += (drawn := _drawn(job, stream, curve, rng))
-        parameters += [source.parameters(rng) for source in drawn]
-
+        truths += _drawn(job, stream, curve, generator(job.seed, f"{name}/sources"))
     # Unlike the analysis, the data hold every frequency that their cadence allows.
     whole = dataclasses.replace(
         grid_of(job, stream), band=(_LOWEST_FREQUENCY, 0.5 / stream.cadence)
     )
-    strain += whole.series(sources)
+    strain += whole.series([own for truth in truths for own in harmonics_of(*truth)])
     if simulation.galaxy:
         strain += series(spectrum_of(sky_of(job)), stream.size)
         # The binaries take the place of the curve's confusion noise.
@@ -91,11 +113,4 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     if simulation.noise == "gaussian":
         rng = generator(job.seed, f"{name}/noise")
         strain += gaussian_noise(named_curve(job, stream), stream.cadence, strain.shape, rng)
-    return stream, [
-        {
-            "kind": source.waveform.kind,
-            "snr": optimal_snr(job, stream, curve, source),
-            "parameters": values,
-        }
-        for source, values in zip(sources, parameters, strict=True)
-    ]
+    return stream, _records(job, stream, curve, truths)

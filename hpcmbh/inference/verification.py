@@ -38,7 +38,7 @@ def likelihood_errors(
     owners = [i for i, block in enumerate(blocks) for _ in block.members]
     together = max(_BATCH_BYTES // (residual.nbytes * max(len(references), 1)), _LEAST_BATCH)
     for rows in np.array_split(np.arange(len(own)), -(-len(own) // together)):
-        sources, places = list(references), []
+        sources, places = list(references), list[tuple[int, int]]()
         for row, (i, block) in itertools.product(rows, enumerate(blocks)):
             drawn = _sources(observation, block, draws[i][row])
             sources, places = sources + drawn, places + [(row - rows[0], i)] * len(drawn)

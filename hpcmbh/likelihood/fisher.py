@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.merged import MergedBins
+from hpcmbh.likelihood.merged import whitener
+from hpcmbh.physics.harmonics import harmonics_of
+from hpcmbh.physics.names import derived
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import CHIRP_MASS, ETA, Waveform
 
@@ -42,28 +44,30 @@ class Fisher(NamedTuple):
         return np.asarray(self.covariance / np.outer(errors, errors))
 
 
-def _source(waveform: Waveform, parameters: Mapping[str, float]) -> Source:
+def _harmonics(waveform: Waveform, parameters: Mapping[str, float]) -> list[Source]:
     """Build a source whose masses are set by the chirp mass and the reduced mass."""
-    source = Source.from_parameters(waveform, parameters)
-    if "reduced_mass" in parameters:
-        source.shape[ETA] = (parameters["reduced_mass"] / source.shape[CHIRP_MASS]) ** 2.5
-    return source
+    harmonics = harmonics_of(waveform, parameters)
+    for shape in (own.shape for own in harmonics if "reduced_mass" in parameters):
+        shape[ETA] = (parameters["reduced_mass"] / shape[CHIRP_MASS]) ** 2.5
+    return harmonics
 
 
-def fisher_matrix(product: InnerProduct, source: Source) -> Fisher:
+def fisher_matrix(
+    product: InnerProduct, waveform: Waveform, parameters: Mapping[str, float]
+) -> Fisher:
     """Return the Fisher matrix by central differences, with the reduced mass as second mass."""
-    waveform, centre = source.waveform, source.parameters()
+    centre = derived(parameters)
     names = [name.replace("symmetric_mass_ratio", "reduced_mass") for name in waveform.shape_names]
     names += [waveform.scale_name, "inclination", "psi", "phase"]
     if "reduced_mass" in centre:  # leave room for a step below eta = 1/4
         largest = centre["chirp_mass"] * 0.25**0.4 * (1 - 1e-6)
         centre["reduced_mass"] = min(centre["reduced_mass"], largest)
-    bins, slopes = MergedBins(product, source), []
+    whitened, slopes = whitener(product, _harmonics(waveform, centre)), []
     for name in names:
         step = _RELATIVE_STEPS.get(name, 0) * centre[name] or _STEPS.get(name, _ANGLE_STEP)
         after, before = centre[name] + step, centre[name] - step
-        slope = bins.signal(_source(waveform, centre | {name: after}))
-        slope -= bins.signal(_source(waveform, centre | {name: before}))
+        slope = whitened(_harmonics(waveform, centre | {name: after}))
+        slope -= whitened(_harmonics(waveform, centre | {name: before}))
         slope /= after - before
         slopes.append(slope.ravel().view(float))
     return Fisher(tuple(names), np.array([[a @ b for b in slopes] for a in slopes]))

@@ -1,6 +1,7 @@
 """Whitened spectra with few bins, for comparing the signals that are near one reference."""
 
 import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -60,3 +61,12 @@ class MergedBins:
             sums = np.add.reduceat(spectra[:, self._kept :] * heterodyne, self._starts, axis=1)
             rows = np.hstack([rows, sums * restore])
         return np.asarray(rows)
+
+
+def whitener(product: InnerProduct, harmonics: Sequence[Source]) -> Callable[..., np.ndarray]:
+    """Return what turns the harmonics of any source like this one into their whitened sum."""
+    if len(harmonics) == 1:
+        bins = MergedBins(product, harmonics[0])
+        return lambda own: bins.signal(own[0])
+    # Harmonics beat against each other, so no bins can be merged.
+    return lambda own: sum(map(product.grid.spectrum, own)) * np.sqrt(product.weights)

@@ -110,6 +110,8 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
     for j in range(count):
         place = (work[TRACK + j] - track_origin) * rate
         place += math.copysign(inward / max(work[POINTS + j], 1e-6), last / 2 - place)
+        if tiling.along_time:  # a frequency above Nyquist shows as its alias
+            place = abs(place - 2 * last * np.floor(place / (2 * last) + 0.5))
         place = min(max(place, 0.0), last)
         cell = np.uint32(place)
         work[_WEIGHT + j] = table[cell] + (place - cell) * (table[cell + 1] - table[cell])

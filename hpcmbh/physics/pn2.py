@@ -20,6 +20,7 @@ from hpcmbh.physics.low_frequency import (
 )
 from hpcmbh.physics.waveform import (
     AXIS_END,
+    CADENCE,
     CHIRP_MASS,
     COALESCENCE_TIME,
     END_BANDWIDTH,
@@ -31,6 +32,10 @@ from hpcmbh.physics.waveform import (
 )
 
 _MASS, _ETA, _MERGER, _THETA_RATE, _THETA_PEAK, _OMEGA_2, _OMEGA_4 = range(AFTER_SKY, AFTER_SKY + 7)
+_CADENCE = AFTER_SKY + 7
+# A chirp fades between these multiples of the sampling rate. Further up, its aliases would cross
+# the whole band again and again, which no instrument's filter lets through.
+_FADE_START, _FADE_END = 0.6, 0.75
 _OMEGA_3 = -3 * math.pi / 10
 _TAPER_STEEPNESS, _TAPER_CENTRE = 100.0, 1 / 7
 
@@ -59,7 +64,7 @@ def _omega_series(y: float, second: float, fourth: float) -> float:
     return 1 + y * y * (second + y * (_OMEGA_3 + y * fourth))
 
 
-def prepare(shape: Pointer, _settings: Pointer, coefficients: Pointer) -> int:
+def prepare(shape: Pointer, settings: Pointer, coefficients: Pointer) -> int:
     """Store the masses' coefficients, and find where Eq. 10 peaks."""
     prepare_sky(shape, coefficients)
     eta, merger = shape[ETA], shape[COALESCENCE_TIME]
@@ -72,6 +77,7 @@ def prepare(shape: Pointer, _settings: Pointer, coefficients: Pointer) -> int:
         y -= slope / (y * (10 * second + y * (18 * _OMEGA_3 + 28 * fourth * y)))
     coefficients[_MASS], coefficients[_ETA], coefficients[_MERGER] = mass, eta, merger
     coefficients[_OMEGA_2], coefficients[_OMEGA_4] = second, fourth
+    coefficients[_CADENCE] = settings[CADENCE]
     coefficients[_THETA_RATE], coefficients[_THETA_PEAK] = eta / (5 * mass), 1 / y**8
     end = merger - coefficients[_THETA_PEAK] / coefficients[_THETA_RATE]
     coefficients[AXIS_END] = end - lead_at(coefficients, end)
@@ -107,6 +113,10 @@ def evaluate(coefficients: Pointer, work: Pointer, count: int) -> int:
         work[PHASE + j] = -2 / eta * cycles
         work[TRACK + j] = y**3 * series / (8 * math.pi * mass)
         work[MAGNITUDE + j] = 2 * mass * eta / MEGAPARSEC_SECONDS * x * _taper(x) * fade * fade
+    cadence = coefficients[_CADENCE]
+    for j in range(count):
+        kept = min(max((_FADE_END - work[TRACK + j] * cadence) / (_FADE_END - _FADE_START), 0), 1)
+        work[MAGNITUDE + j] *= kept * kept * (3 - 2 * kept)
     fill_basis(coefficients, work, count)
     return 0
 

@@ -48,6 +48,8 @@ LONGITUDE, LATITUDE = 7, 8
 
 # Slots of the settings vector, which describes the observation.
 DATA_START, TDI_GENERATION, INITIAL_POSITION, INITIAL_ROTATION, ARM_LENGTH = range(5)
+CADENCE, SETTING_COUNT = 5, 6
+"""A waveform along time may leave out what this cadence cannot hold. With 0, it must not."""
 
 # `prepare` fills a vector of coefficients, of which the first two are read by others.
 AXIS_END = 0
@@ -87,7 +89,8 @@ class Waveform:
     - ``follow(coefficients, point)`` returns the track at one point, to about a percent;
     - ``evaluate(coefficients, work, count)`` fills the output rows at ``count <= CHUNK`` points.
 
-    ``prepare`` and ``evaluate`` return 0.
+    ``prepare`` and ``evaluate`` return 0. They give the (2, 2) harmonic. Each of ``harmonics`` is
+    another's l and m, and a waveform with its kernels (`hpcmbh.physics.harmonics`).
     """
 
     name: str
@@ -100,6 +103,7 @@ class Waveform:
     prepare: Callable[[Pointer, Pointer, Pointer], int]
     follow: Callable[[Pointer, float], float]
     evaluate: Callable[[Pointer, Pointer, int], int]
+    harmonics: tuple[tuple[int, int, "Waveform"], ...] = ()
 
     @property
     def addresses(self) -> tuple[int, int, int]:

@@ -61,10 +61,10 @@ def run_lines(run: Run) -> Iterator[RenderableType]:
     for truth in run.missed:
         yield f"Not found: an injected {KIND_NAMES[truth.kind]} of SNR {truth.snr:.1f}."
     for kind, ranges in run.widened.items():
-        for name, (low, high) in ranges.items():
+        for name, edges in ranges.items():
             yield (
                 f"The prior on a {KIND_NAMES[kind]}'s {name} cut a source off, so it was widened: "
-                f"it runs from {low:.6g} to {high:.6g}."
+                f"it runs from {edges[0]:.6g} to {edges[1]:.6g}."
             )
     search = run.store["search"]
     yield (
