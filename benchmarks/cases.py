@@ -1,7 +1,7 @@
 """Inputs that the defaults were not tuned to, for performance.py.
 
-Each case names a *reference*, and says how many times that one's work its size explains: the
-ratio of their samples, sources or injections, whichever is greatest, and never under 1.
+Each names a reference case. Its size explains that one's time, times the ratio of their samples or
+of their sources, whichever is greater, and never under 1.
 """
 
 import math
@@ -23,8 +23,14 @@ class Case(NamedTuple):
     job: dict
     snrs: list
     reference: str | None = None
-    size: float = 1.0
     blind: str | None = None
+
+    @property
+    def size(self):
+        """How many times its reference's work its size explains."""
+        other = CASES[self.reference or "phenomd"]
+        ours, theirs = (resolve(case.job)[0].data.size for case in (self, other))
+        return max(ours / theirs, len(self.snrs) / len(other.snrs), 1)
 
     def scaled(self):
         """Return the job, with each injection moved to the distance that gives its SNR."""
@@ -47,14 +53,14 @@ def _spinning(duration, **changes):
     return _binary(duration, **{"chi_1": 0.6, "chi_2": -0.2} | changes)
 
 
-def _tdi(snr=300, duration=30 * DAY, size=1.0, generation=1, **changes):
+def _tdi(snr=300, duration=30 * DAY, generation=1, **changes):
     data = {"duration": duration, "cadence": 10, "injections": [_spinning(duration, **changes)]}
     job = {"noise": {"curve": "sangria", "confusion": True}, "tdi_generation": generation}
-    return Case(job | {"data": data}, [snr], "phenomd", size, "ldc")
+    return Case(job | {"data": data}, [snr], "phenomd", "ldc")
 
 
 def _crowd(count, duration):
-    rng, case = np.random.default_rng(count), _tdi(duration=duration, size=count)
+    rng, case = np.random.default_rng(count), _tdi(duration=duration)
     case.job["data"]["injections"] = [
         _spinning(
             duration,
@@ -73,17 +79,17 @@ def _crowd(count, duration):
 
 
 def _pair():
-    case = _tdi(size=2)
+    case = _tdi()
     second = _spinning(30 * DAY, total_mass=5e6, mass_ratio=0.7, ecliptic_longitude=5.0)
     second["coalescence_time"] += HOUR
     case.job["data"]["injections"].append(second)
     return case._replace(snrs=[300, 150])
 
 
-def _inspiral(snr=100, duration=0.5 * YEAR, size=1.0, detector="lisa-2007", **changes):
+def _inspiral(snr=100, duration=0.5 * YEAR, detector="lisa-2007", **changes):
     source = _binary(duration, **changes)
     job = {"detector": detector, "noise": "lisa-2007", "sources": {"mbhb": {"waveform": "pn2"}}}
-    return Case(job | {"data": {"duration": duration, "injections": [source]}}, [snr], "pn2", size)
+    return Case(job | {"data": {"duration": duration, "injections": [source]}}, [snr], "pn2")
 
 
 def _newtonian():
@@ -115,7 +121,7 @@ CASES = {
     "phenomd, merger a day after the end": _tdi(60, total_mass=1e6, coalescence_time=31 * DAY),
     "phenomd, two mergers an hour apart": _pair(),
     "phenomd, a week": _tdi(duration=7 * DAY),
-    "phenomd, four years": _tdi(duration=4 * YEAR, size=4 * YEAR / (30 * DAY)),
+    "phenomd, four years": _tdi(duration=4 * YEAR),
     "phenomd, 40 sources in a year": _crowd(40, YEAR),
     "pn2": _inspiral()._replace(reference=None),
     "pn2, one Michelson": _inspiral(detector="michelson"),
@@ -129,7 +135,7 @@ CASES = {
     "pn2, merger in the first hours": _inspiral(coalescence_time=6 * HOUR),
     "pn2, merger in the last hours": _inspiral(coalescence_time=0.5 * YEAR - 3 * HOUR),
     "pn2, a week": _inspiral(duration=7 * DAY),
-    "pn2, four years": _inspiral(duration=4 * YEAR, size=8),
+    "pn2, four years": _inspiral(duration=4 * YEAR),
     "newtonian": _newtonian(),
     "monochromatic": _line("lisa-2007", 0.5 * YEAR),
     "drifting": _line("lisa", 0.5 * YEAR, frequency_derivative=2e-16),

@@ -1,4 +1,4 @@
-"""Sample the benchmark source with lisabeta's likelihood, and save the draws as a CSV.
+"""Sample the benchmark source with lisabeta's likelihood. Save the draws, and figures as JSON.
 
 Run it with the interpreter that install_peers.sh sets up:
 
@@ -10,6 +10,7 @@ as it is. The data have no noise; the curve is SciRDv1 without confusion noise.
 
 import argparse
 import json
+from pathlib import Path
 
 import numpy as np
 import peers_source
@@ -44,7 +45,7 @@ def main():
     draws = peers_source.parameters(chain[:: max(args.steps // 500, 1)].reshape(-1, 11))
     table = np.transpose(list(draws.values()))
     np.savetxt(args.out, table, fmt="%.12g", delimiter=",", header=",".join(draws), comments="")
-    print(json.dumps(report))
+    Path(args.out).with_suffix(".json").write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -172,15 +172,17 @@ def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
     """Return a factor by which stationary phase may fall short of a time-domain signal's power.
 
     In red noise, a signal of very few cycles, or one that barely enters the band, has most of its
-    power in the sidebands of its ends. Too little power would make false peaks in ln L. The two
-    terms are envelopes of the measured shortfall, and are under 2% past 10 cycles and 1.2 octaves.
+    power in the sidebands of its ends. One that passes Nyquist in few cycles beats with its alias.
+    Too little power makes false peaks in ln L. Each term is an envelope of measured shortfalls.
     """
     span = min(coefficients[AXIS_END] - tiling.axis_origin, tiling.axis_high)
     if not (tiling.lowest_track > 0 and span > 0):
         return 1.0
     cycles = span * track_at(tiling, follow, coefficients, span / 2)
-    height = track_at(tiling, follow, coefficients, span - 1) / tiling.lowest_track
-    return float(1 + 30 / (1 + (cycles / 1.5) ** 4) + 40 / (1 + (height / 1.35) ** 16))
+    top = track_at(tiling, follow, coefficients, span - 1)
+    brief, low = 30 / (1 + (cycles / 1.5) ** 4), 40 / (1 + (top / tiling.lowest_track / 1.35) ** 16)
+    over = 2 * top / tiling.rate[0]
+    return float(1 + brief + low + 2 * _smoothstep((over - 1.7) / 0.5) / (over + 2.5))
 
 
 @internal

@@ -46,7 +46,8 @@ def sparse_rule(product: InnerProduct, source: Source, count: int, margin: int =
         points = low * (high / low) ** ((np.arange(count) + 0.5) / count)
         times = waveform.rows(source.shape, grid.settings, points, 2)[1]
         spans = 4 * points * np.log(high / low) / count
-        return Rule(points, spans * product.inverse_psd(points) * grid.window_power(times, points))
+        power = grid.window_power(times, points) + 1e-12  # no signal is left without any
+        return Rule(points, spans * product.inverse_psd(points) * power)
     last = int(np.clip((end - grid.start) / grid.cadence + margin, 1, grid.size - 1))
     steps = np.arange(count) / (count - 1)
     back = last * steps if np.isinf(end) else (last + 1) ** steps**0.6 - 1

@@ -18,7 +18,7 @@ _TABLE_SIZE = 16384
 _BATCH = 1 << 18
 _FAR = 1 << 40
 # The filters leak a little data past the window, so a template must have a little power there too.
-_LEAST_WINDOW_POWER = 3e-4
+_LEAST_WINDOW_POWER, _LEAK = 3e-4, 0.02
 
 
 @jit
@@ -143,8 +143,10 @@ class Tiles:
             factor = 2 / rate * np.exp(2j * np.pi * grid.start * samples / rate)
             cells = np.append(samples - 0.5, samples[-1] + 0.5) / rate * grid.length * grid.cadence
             power = _cell_sums(self.product.weights, cells - grid.bins.start)
-            # The edges leak data to below the band, where a template must have power too.
-            power += self.product.weights[0] * np.diff(np.minimum(cells, grid.bins.start - 0.5))
+            # The edges leak data past the band, where a template must have power too.
+            below, above = np.minimum(cells, grid.bins.start), np.maximum(cells, grid.bins.stop)
+            weights = self.product.weights
+            power += weights[0] * np.diff(below) + _LEAK * weights[-1] * np.diff(above)
         # Shifting a tile's centre to index zero turns each sample by a multiple of a quarter turn.
         quarter = np.array([1, -1j, -1, 1j] if self._along_time else [1, 1j, -1, -1j])
         turns = (factor * quarter[np.outer(np.arange(4), samples) % 4]).astype("c8")
@@ -184,7 +186,7 @@ class Tiles:
         frequencies = np.linspace(0, span, _TABLE_SIZE)
         table = self.product.inverse_psd(frequencies) if self._along_time else self.window_power
         if self._along_time:
-            table[table == 0] = 0.02 * table[np.argmax(table > 0)]  # they leak past the band too
+            table[table == 0] = _LEAK * table[np.argmax(table > 0)]  # they leak past the band too
         self._arrays.append(table)
         record["table"], record["table_size"] = location(table), _TABLE_SIZE
         record["table_rate"] = (_TABLE_SIZE - 1) / span
