@@ -32,9 +32,9 @@ NUMBERS = itertools.count()
 class Recorder(Runner):
     """Notes the context and the tasks of a run."""
 
-    def share(self, context):
+    def share(self, context, scope):
         self.context, self.tasks = context, {search_chain: [], ladder_round: []}
-        super().share(context)
+        super().share(context, scope)
 
     def map(self, function, tasks, *, label):
         self.tasks.get(function, []).extend(tasks.values())
