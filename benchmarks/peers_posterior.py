@@ -5,7 +5,7 @@ Run it with the interpreter that install_peers.sh sets up:
     OMP_NUM_THREADS=1 PEERS/bin/python benchmarks/peers_posterior.py lisabeta.csv --steps 5000
 
 The columns have hpcmbh's names and units. The phase is given modulo pi, which leaves the signal
-as it is. The data have no noise; the curve is SciRDv1 without confusion noise.
+as it is. The data have no noise and hpcmbh's band; the curve is SciRDv1 without confusion noise.
 """
 
 import argparse
@@ -31,8 +31,9 @@ def main():
     likelihood = LikelihoodLISASMBH_LinearResiduals(
         dict(zip(NAMES, peers_source.SOURCE.values(), strict=True)),
         ngrid=args.nodes,
-        minf=peers_source.BAND[0],
-        maxf=peers_source.BAND[1],
+        minf=3e-5,
+        maxf=2.5e-2,
+        timetomerger_max=0.8,
         approximant="IMRPhenomD",
         LISAnoise=dict(LISAnoiseSciRDv1, WDbackground=False),
     )

@@ -32,14 +32,18 @@ TEMPERATURES, WALKERS = 3, 48
 
 
 def coordinates(p):
-    """Return what is sampled, in SkyMove's order. Angles and time are in LISA's frame."""
+    """Return what is sampled, in SkyMove's order. Angles and time are in LISA's frame.
+
+    The longitude and psi are turned by half their periods. The posterior would otherwise straddle
+    their ends, which the walkers do not cross.
+    """
     m_1, m_2 = p["mass_1"], p["mass_2"]
     sky = p["ecliptic_longitude"], p["ecliptic_latitude"]
     arrival, longitude, latitude, psi = SSB_to_LISA(p["coalescence_time"], *sky, p["psi"])
     return np.array([
         np.log((m_1 * m_2) ** 0.6 / (m_1 + m_2) ** 0.2), m_2 / m_1, p["chi_1"], p["chi_2"],
-        p["luminosity_distance"], p["phase"], np.cos(p["inclination"]), longitude % (2 * np.pi),
-        np.sin(latitude), psi % np.pi, arrival,
+        p["luminosity_distance"], p["phase"], np.cos(p["inclination"]),
+        (longitude + np.pi) % (2 * np.pi), np.sin(latitude), (psi + np.pi / 2) % np.pi, arrival,
     ])  # fmt: skip
 
 
@@ -47,7 +51,8 @@ def parameters(points):
     """Turn rows of coordinates into arrays under hpcmbh's names."""
     x = points.T
     mass_1 = np.exp(x[0]) * (1 + x[1]) ** 0.2 / x[1] ** 0.6
-    merger, longitude, latitude, psi = LISA_to_SSB(x[10], x[7], np.arcsin(x[8]), x[9])
+    angles = x[7] - np.pi, np.arcsin(x[8]), x[9] - np.pi / 2
+    merger, longitude, latitude, psi = LISA_to_SSB(x[10], *angles)
     values = mass_1, mass_1 * x[1], *x[2:6], np.arccos(x[6]), longitude, latitude, psi, merger
     return dict(zip(SOURCE, values, strict=True))
 

@@ -46,7 +46,10 @@ def sparse_rule(product: InnerProduct, source: Source, count: int, margin: int =
         points = low * (high / low) ** ((np.arange(count) + 0.5) / count)
         times = waveform.rows(source.shape, grid.settings, points, 2)[1]
         spans = 4 * points * np.log(high / low) / count
-        power = grid.window_power(times, points) + 1e-12  # no signal is left without any
+        # What comes some cycles outside the data still leaks in, and nodes must follow it.
+        outside = np.maximum(grid.start - times, times - grid.end)
+        leak = 0.25 / (1 + (2 * np.pi * points * outside) ** 2) * (outside > 0)
+        power = np.maximum(grid.window_power(times, points), leak)
         return Rule(points, spans * product.inverse_psd(points) * power)
     last = int(np.clip((end - grid.start) / grid.cadence + margin, 1, grid.size - 1))
     steps = np.arange(count) / (count - 1)

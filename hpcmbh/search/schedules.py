@@ -9,6 +9,7 @@ from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.sampling.target import POSITION, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, FROZEN, Annealer
 from hpcmbh.search.modes import images
+from hpcmbh.search.ridge import along_ridge
 from hpcmbh.search.scan import Scanner
 from hpcmbh.search.seeding import chirp_seeds, line_seeds
 
@@ -16,7 +17,7 @@ Annealing = Literal["frequency", "simulated"]
 
 _NEGLIGIBLE_POWER = 5e-4
 _SKIES, _CLIMBED_SKIES, _WORTH_CLIMBING = 48, 9, 35.0
-_BLOCK = 96
+_WORTH_EVOLVING, _BLOCK = 28.0, 96
 
 # The paper's settings (sections 4.2 and 5.1).
 _SEARCH_STEPS, _COOLING_STEPS, _FREEZE_STEPS = 20_000, 10_000, 10_000
@@ -171,6 +172,12 @@ def _adaptive(chain: _Search, tiles: Tiles, annealing: Annealing) -> list[tuple[
     _anneal(chain, blocks, 7.0, cuts)
     if chain.best_log_likelihood < peaks[0][0]:
         chain.best_log_likelihood, chain.best = peaks[0]
+    if chain.space.waveform.axis == "frequency" and chain.best_log_likelihood > _WORTH_EVOLVING:
+        stuck = chain.best_log_likelihood, chain.best
+        position = chain.best[POSITION : POSITION + chain.space.dimension]
+        chain.start(along_ridge(chain.model, chain.space, position, rng)[None])
+        if chain.best_log_likelihood < stuck[0]:
+            chain.best_log_likelihood, chain.best = stuck
     return [_finish(chain), *peaks[1:]]
 
 
