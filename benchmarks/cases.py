@@ -125,7 +125,7 @@ CASES = {
     "phenomd, 40 sources in a year": _crowd(40, YEAR),
     "pn2": _inspiral()._replace(reference=None),
     "pn2, one Michelson": _inspiral(detector="michelson"),
-    "pn2, mass 1e5": _inspiral(total_mass=1e5),
+    "pn2, mass 1e5": _inspiral(total_mass=1e5, duration=30 * DAY),
     "pn2, mass 1e8": _inspiral(total_mass=1e8),
     "pn2, SNR 10": _inspiral(10),
     "pn2, SNR 5,000": _inspiral(5000),

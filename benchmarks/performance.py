@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from cases import CASES
-from commands import BIN, HPCMBH, Row, timed
+from commands import BIN, HPCMBH, Row, Timing, timed
 from ldc_blind import blind
 from scoring import score
 
@@ -129,13 +129,13 @@ def challenge(folder, options):
     path = folder / "challenge.h5"
     maker = [options.peers, HERE / "make_ldc_data.py", path, "--days", "365", "--galaxy", "3000"]
     subprocess.run([*maker, *made], check=True, capture_output=True)
-    search = timed(
-        folder, HPCMBH, "run", "ldc", "--data", path, "-o", "search", "--until=search", *TWO
-    )
-    cost = hpcmbh.load(folder / "search").store["cost"]["cpu_seconds"]
+    command = HPCMBH, "run", "ldc", "--data", path, "-o", path.stem, *TWO
+    search = timed(folder, *command, "--until=search", "--set", "sample.effective_samples=1000")
+    cost = hpcmbh.load(folder / path.stem).store["cost"]["cpu_seconds"]
     yield Row("`run ldc --until search`", f"{cost:.0f} CPU-s", search)
-    timing, result = blind(folder, path, "--set", "sample.effective_samples=1000", *TWO)
-    yield Row("`run ldc` to an ESS of 1,000", str(result), timing)
+    rest, result = blind(folder, path, "--set", "sample.effective_samples=1000", *TWO)
+    both = Timing(search.seconds + rest.seconds, max(search.megabytes, rest.megabytes), rest.error)
+    yield Row("That, and then `run ldc` to an ESS of 1,000", str(result), both)
 
 
 def engine(_folder, options):

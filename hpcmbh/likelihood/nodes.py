@@ -78,6 +78,9 @@ class Interpolant:
     ) -> None:
         grid, waveform = product.grid, reference.waveform
         self._grid, self._reference = grid, reference
+        # Every ln L is relative to the reference's, so its error would enter them all.
+        shapes = np.vstack([reference.shape, training.shape])
+        training = Source(waveform, shapes, np.vstack([reference.amplitudes, training.amplitudes]))
         positions = np.array([space.position(shape) for shape in training.shape])
         room = _ROOM * np.ptp(positions, axis=0)
         room[-2:] = np.inf  # any sky

@@ -11,6 +11,11 @@ from hpcmbh.physics.parameters import Source
 _BLOCK = 4096
 
 
+def _quadratures(source: Source) -> tuple[Source, Source]:
+    """Return a source, and i times it. The window mixes in negative frequencies, which get -i."""
+    return source, Source(source.waveform, source.shape, (1j * source.circular).view(float))
+
+
 class Snapshots:
     """One channel of each of some sources, and the same turned by a quarter cycle, whitened."""
 
@@ -29,12 +34,13 @@ class Snapshots:
     def _whitened(self, source: Source, channel: int) -> np.ndarray:
         if source.waveform.axis == "time":
             return self._bins.data(self._spectra(source, channel))
-        return np.outer([1, 1j], self._bins.signal(source, slice(channel, channel + 1)))
+        one = slice(channel, channel + 1)
+        return np.vstack([self._bins.signal(own, one) for own in _quadratures(source)])
 
     def _spectra(self, source: Source, channel: int) -> np.ndarray:
         grid = self._product.grid
         if source.waveform.axis == "frequency":
-            return np.outer([1, 1j], grid.spectrum(source)[channel])
+            return np.array([grid.spectrum(own)[channel] for own in _quadratures(source)])
         series = source.analytic(grid.settings, grid.times, channel + 1)[channel]
         return grid.transform([series.real, -series.imag])
 
