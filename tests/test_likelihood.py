@@ -16,7 +16,8 @@ from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
-from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE
+from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE, Amplitudes
+from hpcmbh.search.annealer import fits
 
 TDI = {
     "detector": "lisa",
@@ -117,13 +118,37 @@ def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
 def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():
     observation, space = noise_only("phenomd")
     grid, product, rng = observation.grid, observation.product([]), np.random.default_rng(3)
-    for time in grid.start + np.array([1e4, 1e5, 5e5, grid.end - grid.start - 8e3]):
+    for time in grid.start + np.array([1e4, 1e5, 5e5, grid.end - grid.start - 8e3, 2e6]):
         source = space.draw_source(rng)
         source.shape[COALESCENCE_TIME] = time
         spectrum = grid.spectrum(source)
         assert product.snr(spectrum - grid.transform(grid.series([source]))) < 2e-4 * product.snr(
             spectrum
         )
+
+
+def test_a_merger_long_after_the_data_does_not_wrap_round_into_them():
+    observation, space = noise_only("phenomd")
+    grid, product = observation.grid, observation.product([])
+    source = space.draw_source(np.random.default_rng(6))
+    snrs = []
+    for spans in np.arange(1.2, 3.6, 0.4):
+        source.shape[COALESCENCE_TIME] = grid.start + spans * (grid.end - grid.start)
+        snrs.append(product.snr(grid.spectrum(source)))
+    assert np.all(np.diff(snrs) < 0)
+
+
+@pytest.mark.parametrize("sharp", [False, True])
+@pytest.mark.parametrize(("noise", "cadence"), [("lisa-2007", 300), ("sangria", 15)])
+def test_tiles_make_no_false_peak_of_noise_anywhere_in_a_wide_prior(noise, cadence, sharp):
+    prior = {"total_mass": [1e5, 4e8], "coalescence_time": [0, "30 d"]}
+    data = {"duration": "7 d", "cadence": cadence}
+    job = resolve({"noise": noise, "data": data, "sources": {"mbhb": {"prior": prior}}})[0]
+    observation = Observation(job, simulate_job(job)[0], {"priors": {}, "sharp_edges": sharp})
+    tiles, count = observation.tiles(Stretch("mbhb", (0, 0)), []), 10_000
+    model = Model([Member.free(tiles, 1e-5, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    highest = fits(model, tiles.space.draw(np.random.default_rng(7), count))[0].max()
+    assert 2 * highest < stats.chi2(4).isf(1e-4 / count)
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -47,6 +47,12 @@ def test_a_merger_in_a_ramp_keeps_its_whole_signal(noise, time):
     assert run.observation.job.sources.mbhb.prior == run.job.sources.mbhb.prior
 
 
+def test_the_nodes_of_a_heavy_merger_at_an_edge_are_accurate():
+    early = job(total_mass=1.2e7, luminosity_distance=1.5e5, coalescence_time=4000)
+    run = Analysed(early, FEW, "sources.mbhb.count=1", "sample.effective_samples=100")
+    assert run.observation.sharp and run.posterior["fast_likelihood"]["errors"].std() < 0.05
+
+
 def test_an_inspiral_that_merges_after_the_data_is_one_source():
     late = job(total_mass=1e6, luminosity_distance=5e3, coalescence_time=7 * DAY)
     run = Analysed(late, FEW, until="search")

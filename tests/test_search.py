@@ -47,6 +47,15 @@ def test_a_random_injection_gives_one_source(case, index):
     assert len(run.sources) == 1 and run.excess() > -0.5
 
 
+@pytest.mark.parametrize("index", range(2))
+def test_a_very_unequal_spinning_binary_is_one_source(index):
+    job = {"noise": "sangria", "data": {"duration": "8 d", "cadence": 15}, "search": {"chains": 4}}
+    prior = "{mass_ratio: [0.06, 0.15], total_mass: [5e5, 5e6], coalescence_time: [3 d, 4.9 d]}"
+    drawn = ["data.draw=10", "data.snr=[50, 300]", f"sources.mbhb.prior={prior}"]
+    run = Analysed(job, made=drawn, index=index, until="search")
+    assert len(run.sources) == 1 and run.excess() > -0.5
+
+
 def test_noise_gives_no_source():
     options = "data.injections=[]", "search.false_alarm=1e-4"
     assert not any(Analysed("case-a", *options, index=i, until="search").sources for i in range(3))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from hpcmbh.campaign.analysis_observer import Observer
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
-from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.inference.aliases import refuse_aliases
 from hpcmbh.inference.description import describe_residual
@@ -25,14 +25,13 @@ from hpcmbh.inference.detection import (
     threshold,
 )
 from hpcmbh.inference.observation import Observation, Stretch
-from hpcmbh.inference.review import needs_later_mergers, review_fits
+from hpcmbh.inference.review import review_fits
 from hpcmbh.job.schema import Job
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
 
 # A source that few chains reach may be a side peak, so up to this many batches are run.
 _BATCHES = 3
-_REVISIONS = 5
 # Noise this much stronger than its curve would pass for sources, and shrink every error bar.
 _TOO_LOUD, _MANY_SOURCES = 1.5, 50
 # Two sources that overlap this much may be one, which is then searched for this many times.
@@ -51,17 +50,6 @@ class Detection:
     source: Source
     chains_agreeing: int = 0
     chains: int = 0
-
-
-def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """Put into words what one revision changes of another."""
-    changes = [
-        f"the prior on {name} from {edges[0]:.4g} to {edges[1]:.4g}"
-        for kind, ranges in new["priors"].items()
-        for name, edges in ranges.items()
-        if any(edges != old["priors"][kind][name])
-    ]
-    return changes + ["a sharper window"] * (new["sharp_edges"] != old["sharp_edges"])
 
 
 def refit(
@@ -87,24 +75,24 @@ class Search:
     """The whole search of a job's data. `run` fills ``detections``, ``peaks`` and ``traces``.
 
     ``peaks`` are each stretch's last chains' best points, with their F: what fell short. What is
-    found may call for wider priors or a sharper window. That ``revision`` makes a new
-    ``observation``, which the workers then hold.
+    found may call for wider priors or a sharper window. It then goes on with a new
+    ``observation``.
     """
 
     def __init__(self, job: Job, stream: Stream, runner: Runner) -> None:
-        self._job, self._stream, self._runner = job, stream, runner
+        self._observer, self._runner = Observer(job, stream, runner), runner
         self.detections: list[Detection] = []
         self.traces: dict[str, Any] = {}
         self.thresholds: dict[str, float] = {}
         self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
         self._lookalikes: tuple[Any, ...] = ()
         self._quiet: set[Any] = set()
-        self._passes, self._revisions_left = itertools.count(1), _REVISIONS
-        self._observe(None)
+        self._passes = itertools.count(1)
 
-    def _observe(self, revision: dict[str, Any] | None) -> None:
-        self.observation = Observation(self._job, self._stream, revision)
-        self._runner.share(self.observation, f"{digest(revision)}/" if revision else "")
+    @property
+    def observation(self) -> Observation:
+        """The observation as it now stands."""
+        return self._observer.observation
 
     @property
     def sources(self) -> list[Source]:
@@ -119,20 +107,9 @@ class Search:
         """Search, and go on after each revision with the sources that it leaves standing."""
         while not self._search() or self._revise(final=True):
             pass
-        observation = self.observation
-        if (
-            len(self.detections) > 1
-            or observation.estimates_noise
-            or self._revisions_left < _REVISIONS
-        ):
+        if len(self.detections) > 1 or self.observation.estimates_noise or self._observer.revisions:
             self._refit_linked(0, _SHIFT_AT_END)
-        # Mergers after the data are looked for on suspicion. If there are none, they only add
-        # undetectable sources to the count.
-        revision, given = observation.revision, self._job.sources.mbhb.prior["coalescence_time"]
-        times = revision["priors"].get("mbhb", {}).get("coalescence_time", given)
-        if times[1] != given[1] and not needs_later_mergers(self.sources, given[1]):
-            times[:] = given
-            self._observe(revision)
+        self._observer.drop_later_mergers(self.sources)
 
     def _search(self) -> bool:
         """Run passes until one finds nothing, or the prior is full. Return False if revised."""
@@ -165,7 +142,7 @@ class Search:
     def _revise(self, final: bool) -> bool:
         """Widen priors that cut a source off, and sharpen a window that fades one, if any do."""
         verdict = run_one(self._runner, review_fits, "reviewing", self.sources, final)
-        if not self._adopt(verdict["revision"], "searching"):
+        if not self._observer.adopt(verdict["revision"], "searching"):
             return False
         stale = list(itertools.compress(self.sources, verdict["stale"]))
         self.detections = list(itertools.compress(self.detections, ~verdict["stale"]))
@@ -175,18 +152,9 @@ class Search:
         self.peaks = {s: peaks for s, peaks in self.peaks.items() if s.mergers in self._quiet}
         return True
 
-    def _adopt(self, revision: dict[str, Any], redone: str) -> bool:
-        changes = _changes(self.observation.revision, revision)
-        if not changes or not self._revisions_left:
-            return False
-        self._runner.say(f"{redone} again, with {' and '.join(changes)}")
-        self._revisions_left -= 1
-        self._observe(revision)
-        return True
-
     def widen(self, revision: dict[str, Any]) -> bool:
         """Refit the sources under the priors that their draws call for. Return if those are new."""
-        adopted = self._adopt(revision, "sampling")
+        adopted = self._observer.adopt(revision, "sampling")
         if adopted:
             self._refit_linked(0, _SHIFT_AT_END)
         return adopted

@@ -7,9 +7,11 @@ from hpcmbh.job.defaults import time_grid
 from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.physics.registry import CHANNELS
 
-_LIBRARY_BYTES = 300e6
-_DATA_COPIES = {"lisa-2007": 40, "michelson": 40, "lisa": 15}
-"""A search's measured transforms, filtered data and basis functions, in units of the data."""
+_LIBRARY_BYTES, _READ_COPIES = 400e6, 3
+_ANALYSED_COPIES = {"lisa-2007": 40, "michelson": 40, "lisa": 28}
+"""A run's measured transforms, filtered data and basis functions, in units of the data."""
+_TDI_CADENCE = 16
+"""TDI data are decimated to no more than this, in s. Strain data may be, by their priors."""
 _DRAWS_PER_EFFECTIVE_SAMPLE = 12
 _ROW_BYTES = 8.0 * 18
 _SEARCH_CHAIN_BYTES = 50e3
@@ -32,7 +34,8 @@ class Footprint:
 
 def footprint(job: Job, stream: Stream | None) -> Footprint:
     """Estimate a resolved job's needs, if it finds as many sources as it allows."""
-    samples = time_grid(job, stream).size
+    grid = time_grid(job, stream)
+    samples, factor = grid.size, max(_TDI_CADENCE // grid.cadence * (job.detector == "lisa"), 1)
     data = 8.0 * samples * len(CHANNELS[job.detector])
     sources = sum(job.sources.of(kind).count[1] for kind in KINDS)
     draws = (
@@ -42,10 +45,10 @@ def footprint(job: Job, stream: Stream | None) -> Footprint:
         stored = job.data.draw * draws
     else:
         stored = data + draws + (sources + 1) * job.search.chains * _SEARCH_CHAIN_BYTES
-    # While the results are merged, the folder holds them twice.
-    return Footprint(
-        samples, _LIBRARY_BYTES + _DATA_COPIES[job.detector] * data + draws, 2 * stored
+    memory = (
+        _LIBRARY_BYTES + (_READ_COPIES + _ANALYSED_COPIES[job.detector] / factor) * data + draws
     )
+    return Footprint(samples, memory, 2 * stored)  # the merge holds the results twice
 
 
 def _size(size: float) -> str:

@@ -7,42 +7,21 @@ one noise-free signal on a sparse rule, which maps the posterior cheaply before 
 """
 
 import dataclasses
-import functools
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hpcmbh.compiled import (
-    Pointer,
-    Struct,
-    address,
-    doubles,
-    inline,
-    internal,
-    jit,
-    location,
-    pointer,
-    viewer,
-)
+from hpcmbh.compiled import jit, location, pointer
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.nodes import NODES, Patch, fill_values, sum_nodes
-from hpcmbh.likelihood.quadrature import BUFFER_SIZE, NEIGHBOUR_SIZE, sum_rule, sum_tiles
-from hpcmbh.likelihood.space import SPACE, Space, decode, from_unit, log_prior
+from hpcmbh.likelihood.model_kernels import ANCHORED, FREE, MEMBER, MIMIC, addresses
+from hpcmbh.likelihood.nodes import NODES, Patch
+from hpcmbh.likelihood.quadrature import NEIGHBOUR_SIZE
+from hpcmbh.likelihood.space import Space
 from hpcmbh.likelihood.sparse import curvature, sparse_rule
 from hpcmbh.likelihood.tiles import Tiles
-from hpcmbh.likelihood.tiling import TILING
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import COEFFICIENT_COUNT, call_prepare
 from hpcmbh.sampling.target import (
     AMPLITUDES,
-    DRAW,
-    EVALUATE,
-    FOCUS,
-    GROUP,
-    LOG_PRIOR,
-    MAX_DIMENSION,
-    OFFSET,
     POSITION,
     POWER,
     QUADRATIC_SIZE,
@@ -55,126 +34,6 @@ from hpcmbh.sampling.target import (
     call_evaluate,
     call_focus,
 )
-
-_FREE, _ANCHORED, _MIMIC = range(3)
-_MEMBER = np.dtype(
-    [
-        ("role", "i8"),
-        ("space", SPACE),
-        ("tiling", TILING),
-        ("nodes", NODES),
-        *((name, "i8") for name in ("rule", "rule_size", "neighbours", "neighbour_count")),
-        *((name, "i8") for name in ("alone", "centre", "couplings", "change")),
-        *((name, "f8") for name in ("offset", "centre_power")),
-        ("known", "f8", SOURCE_SIZE),
-        ("bounds", "f8", (2, MAX_DIMENSION)),
-        ("coefficients", "f8", COEFFICIENT_COUNT),
-        ("work", "f8", BUFFER_SIZE),
-    ]
-)
-_STRIDE = _MEMBER.itemsize
-_view = viewer(_MEMBER)
-
-
-@inline
-def _prepare(space: Struct, position: Pointer, coefficients: Pointer) -> None:
-    decode(space, position)
-    call_prepare(space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients)
-
-
-def _log_prior(context: int, group: int, position: Pointer) -> float:
-    member = _view(context + _STRIDE * group)
-    for i in range(member.space.dimension):
-        if not member.bounds[0, i] <= position[i] <= member.bounds[1, i]:
-            return -math.inf
-    return log_prior(member.space, position)
-
-
-def _draw(context: int, group: int, position: Pointer) -> int:
-    from_unit(_view(context + _STRIDE * group).space, position)
-    return 0
-
-
-def _evaluate(context: int, group: int, position: Pointer, out: Pointer) -> int:
-    member = _view(context + _STRIDE * group)
-    space, coefficients, work = (
-        member.space,
-        pointer(member.coefficients, 0),
-        pointer(member.work, 0),
-    )
-    for i in range(QUADRATIC_SIZE):
-        out[i] = 0.0
-    out[OFFSET] = member.offset
-    _prepare(space, position, coefficients)
-    if member.role == _ANCHORED:
-        sum_nodes(space, coefficients, member.nodes, work, out)
-    elif member.role == _MIMIC:
-        sum_rule(space, coefficients, doubles(member.rule), member.rule_size, work, out)
-    else:
-        neighbours, count = doubles(member.neighbours), member.neighbour_count
-        sum_tiles(space, coefficients, member.tiling, neighbours, count, work, out)
-    return 0
-
-
-@internal
-def _find_change(member: Struct, source: Pointer) -> None:
-    """Set ``change`` to how far an anchored source's node values are from its reference's."""
-    same = True
-    for i in range(SOURCE_SIZE):
-        same = same and member.known[i] == source[i]
-        member.known[i] = source[i]
-    if same:
-        return
-    coefficients = pointer(member.coefficients, 0)
-    _prepare(member.space, pointer(source, POSITION), coefficients)
-    fill_values(member.space, coefficients, member.nodes, pointer(member.work, 0))
-    values, size = doubles(member.nodes.values), member.nodes.size
-    for channel in range(member.space.channels):
-        for j in range(size):
-            value = -doubles(member.centre)[4 * j + channel]
-            for i in range(4):
-                value += values[8 * j + 4 * channel + i] * source[AMPLITUDES + i]
-            doubles(member.change)[channel * size + j] = value
-
-
-@internal
-def _subtract_anchored(member: Struct, other: Struct, coupling: Pointer) -> None:
-    linear, size = doubles(member.nodes.linear), other.nodes.size
-    for channel in range(member.space.channels):
-        change = pointer(doubles(other.change), channel * size)
-        for j in range(member.nodes.size):
-            row, total = pointer(coupling, j * size), 0.0
-            for k in range(size):
-                total += row[k] * change[k]
-            linear[4 * j + channel] -= total
-
-
-def _focus(context: int, group: int, sources: Pointer, count: int, skip: int) -> int:
-    member = _view(context + _STRIDE * group)
-    member.neighbour_count = 0
-    entries = 4 * member.nodes.size
-    for j in range(entries):
-        doubles(member.nodes.linear)[j] = doubles(member.alone)[j]
-    for slot in range(count):
-        source = pointer(sources, SOURCE_SIZE * slot)
-        index = int(source[GROUP])
-        if slot == skip:
-            continue
-        if member.role == _FREE and index == group:
-            entry = pointer(doubles(member.neighbours), NEIGHBOUR_SIZE * member.neighbour_count)
-            _prepare(member.space, pointer(source, POSITION), entry)
-            for i in range(4):
-                entry[COEFFICIENT_COUNT + i] = source[AMPLITUDES + i]
-            member.neighbour_count += 1
-        elif member.role == _ANCHORED and doubles(member.couplings)[index]:
-            other = _view(context + _STRIDE * index)
-            _find_change(other, source)
-            _subtract_anchored(member, other, doubles(int(doubles(member.couplings)[index])))
-    if member.role == _ANCHORED:  # the reference itself adds nothing
-        member.offset = member.centre_power / 2
-        for j in range(entries):
-            member.offset -= doubles(member.nodes.linear)[j] * doubles(member.centre)[j]
-    return 0
 
 
 @jit
@@ -206,7 +65,7 @@ class Member:
     """One group of a model. ``facts`` are any of Group's fields that differ from the defaults."""
 
     def __init__(self, product: InnerProduct, space: Space, role: int, **facts: object) -> None:
-        self.record = np.zeros((), _MEMBER)
+        self.record = np.zeros((), MEMBER)
         self.record["role"], self.record["space"] = role, space.record[0]
         self.record["bounds"] = [[-np.inf], [np.inf]]
         self._arrays: list[object] = []
@@ -231,7 +90,7 @@ class Member:
     @classmethod
     def free(cls, tiles: Tiles, negligible: float, **facts: object) -> "Member":
         """Make a group on tiles. Signals may lose the fraction ``negligible`` of their power."""
-        member = cls(tiles.product, tiles.space, _FREE, **facts)
+        member = cls(tiles.product, tiles.space, FREE, **facts)
         member._arrays.append(tiles)
         member.record["tiling"] = tiles.record[0]
         member.record["tiling"]["negligible"] = negligible
@@ -243,7 +102,7 @@ class Member:
         cls, product: InnerProduct, space: Space, signal: Source, **facts: object
     ) -> "Member":
         """Make a source whose ln L is minus half its squared distance from ``signal``."""
-        member, grid = cls(product, space, _MIMIC, **facts), product.grid
+        member, grid = cls(product, space, MIMIC, **facts), product.grid
         points, weights = sparse_rule(product, signal, 192, margin=8)
         values = signal.analytic(grid.settings, points, 2)
         data = weights * values.conj()
@@ -260,7 +119,7 @@ class Member:
         cls, product: InnerProduct, space: Space, patch: Patch, **facts: object
     ) -> "Member":
         """Make a source on nodes."""
-        member, record = cls(product, space, _ANCHORED, **facts), np.zeros((), NODES)
+        member, record = cls(product, space, ANCHORED, **facts), np.zeros((), NODES)
         spare = len(patch.factor) % 4
         size = len(patch.factor) + spare
         factor = np.pad(patch.factor, (0, spare))
@@ -301,20 +160,10 @@ class Model(Target):
             table[second, first] = members[first].hold(matrix.T)
         records = np.array([member.record for member in members])
         records["couplings"] = [location(row) for row in table]
-        functions = Functions(*_addresses(), location(records))
+        functions = Functions(*addresses(), location(records))
         groups = tuple(member.group for member in members)
         super().__init__(functions, groups, noise or Noise(), (members, records, table))
 
     def cut_at(self, frequency: float) -> None:
         """Stop every free source's template at this frequency, as frequency annealing does."""
         self.owner[1]["tiling"]["cut"] = frequency  # type: ignore[index]
-
-
-@functools.cache
-def _addresses() -> tuple[int, int, int, int]:
-    return (
-        address(_log_prior, LOG_PRIOR),
-        address(_draw, DRAW),
-        address(_focus, FOCUS),
-        address(_evaluate, EVALUATE),
-    )

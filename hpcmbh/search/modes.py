@@ -29,24 +29,33 @@ def images(space: Space, position: np.ndarray) -> np.ndarray:
     return positions
 
 
+def _mimic(product: InnerProduct, space: Space, signal: Source) -> tuple[Model, np.ndarray]:
+    model = Model([Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    return model, images(space, space.position(signal.shape))
+
+
+def raw_twins(product: InnerProduct, space: Space, signal: Source) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row of each of a signal's seven twins as it is, and the ln L that it loses."""
+    model, positions = _mimic(product, space, signal)
+    values, rows = fits(model, positions[1:])
+    return rows, np.where(np.isfinite(space.inspect(positions[1:])[1]), -values, np.inf)
+
+
 def find_modes(
     product: InnerProduct,
     space: Space,
     signal: Source,
-    slack: float | None,
+    slack: float,
     rng: np.random.Generator,
     wanted: Sequence[int] = range(8),
 ) -> tuple[np.ndarray, np.ndarray]:
     """Climb from a signal's twins. Return each one's row, and the ln L that it loses.
 
-    A twin that is sure to lose more than ``slack`` is not followed to its peak. With no slack, none
-    is.
+    A twin that is sure to lose more than ``slack`` is not followed to its peak.
     """
-    model = Model([Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
-    starts = images(space, space.position(signal.shape))[wanted]
+    model, positions = _mimic(product, space, signal)
+    starts = positions[wanted]
     values, rows = fits(model, starts)
-    if slack is None:
-        return rows, np.where(np.isfinite(space.inspect(starts)[1]), -values, np.inf)
     for i in np.flatnonzero(wanted):
         chain = Annealer(model, space, rng, CLIMBING)
         chain.start(starts[[i]])

@@ -9,7 +9,7 @@ from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import POSITION, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer
-from hpcmbh.search.modes import find_modes, training_set
+from hpcmbh.search.modes import find_modes, raw_twins, training_set
 
 LEAST_HEAT = 4.0
 """Nodes serve a region this much hotter than the posterior."""
@@ -68,7 +68,7 @@ def polish(
         modes, losses = modes[losses < slack], losses[losses < slack]
         if rough and not len(visited):
             # Without noise a twin can slide back to the start, though the data have a peak there.
-            twins, distances = find_modes(product, space, source, None, rng, range(1, 8))
+            twins, distances = raw_twins(product, space, source)
             near = distances < _TWIN_SHARE * power
             modes, losses = np.vstack([modes, twins[near]]), np.append(losses, distances[near])
         rows = training_set(product, space, modes, heat, (0.0, 3 * float(source.scale)), rng)
