@@ -47,6 +47,15 @@ def test_a_merger_in_a_ramp_keeps_its_whole_signal(noise, time):
     assert run.observation.job.sources.mbhb.prior == run.job.sources.mbhb.prior
 
 
+def test_bright_lines_keep_the_long_ramps():
+    line = {"frequency": 1e-3, "amplitude": 3e-20, "inclination": 0.5}
+    line |= {"ecliptic_longitude": 4.6, "ecliptic_latitude": -0.1}
+    given = job() | {"noise": {"curve": "sangria", "level": "estimated"}}
+    given["data"] |= {"duration": "20 d", "injections": [BINARY, line]}
+    run = Analysed(given, FEW, until="search")
+    assert len(run.sources) == 1 and not run.observation.sharp
+
+
 def test_the_nodes_of_a_heavy_merger_at_an_edge_are_accurate():
     early = job(total_mass=1.2e7, luminosity_distance=1.5e5, coalescence_time=4000)
     run = Analysed(early, FEW, "sources.mbhb.count=1", "sample.effective_samples=100")

@@ -8,7 +8,7 @@ import numpy as np
 from hpcmbh.inference.blocks import Block
 from hpcmbh.inference.conventions import merges_in_ramp
 from hpcmbh.inference.observation import Observation
-from hpcmbh.inference.transients import has_transient
+from hpcmbh.inference.transients import edge_leakage, has_transient
 from hpcmbh.job.parameters import DOMAINS
 from hpcmbh.likelihood.model import source_at
 from hpcmbh.physics.constants import AU_SECONDS, DAY
@@ -23,6 +23,7 @@ _LATER: Edge = ("mbhb", "coalescence_time", 1)
 _WIDENING, _LEAST_EXTRA_TIME = 4.0, 30 * DAY
 # An inspiral that merges after the data end passes for a heavier merger in their last days.
 _LAST_DAYS = 3 * DAY
+_TOLERABLE_LEAKAGE = 12.0
 # Draws are cut off if this share of them is within this share of their spread from an edge.
 _CUT_SHARE, _NEAR = 0.003, 0.05
 # These often fill their prior. They are cut off only if loud, or measured to this share of it.
@@ -76,16 +77,18 @@ def review_fits(observation: Observation, sources: Sequence[Source], final: bool
     confined = "mbhb" in observation.waveforms and "coalescence_time" in (mergers.widen or ())
     confined = confined and mergers.prior["coalescence_time"][1] <= grid.end + grid.cadence
     cut, stale, sharp = set[Edge](), [], observation.sharp
+    may_sharpen = bool(grid.ramp) and not sharp and "mbhb" in observation.waveforms
+    may_sharpen = may_sharpen and edge_leakage(observation, sources) < _TOLERABLE_LEAKAGE
     for source in sources:
         late = confined and needs_later_mergers([source], grid.end - _LAST_DAYS)
-        faded = not observation.sharp and merges_in_ramp(grid, source)
+        faded = may_sharpen and merges_in_ramp(grid, source)
         # Such a fit may be far off, so it says nothing of the other edges.
         edges = (
             {_LATER} if late else set() if faded else _edges_of_fit(observation, sources, source)
         )
         cut, sharp = cut | edges, sharp or faded
         stale.append(bool(edges) or faded)
-    if final and grid.ramp and "mbhb" in observation.waveforms and not sharp:
+    if final and may_sharpen and not sharp:
         late = has_transient(observation, sources, grid.end - grid.ramp, grid.end)
         sharp = late or has_transient(observation, sources, grid.start, grid.start + grid.ramp)
         cut |= {_LATER} if late and confined else set()

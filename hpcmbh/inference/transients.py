@@ -1,4 +1,4 @@
-"""Look for a burst of power in the residual, with no model of its shape."""
+"""Bursts of power with no model of their shape: in the residual, or leaked by a sharp window."""
 
 from collections.abc import Sequence
 
@@ -37,3 +37,19 @@ def has_transient(
             if sums.max() > special.gammainccinv(pixels * grid.channels, _FALSE_ALARM):
                 return True
     return False
+
+
+def edge_leakage(observation: Observation, sources: Sequence[Source]) -> float:
+    """Return the chi-squared that a sharp edge would add to the noise, on average.
+
+    Differences whiten a smooth curve. A bright line that starts abruptly still spills far out of
+    the narrow band in which the curve discounts it.
+    """
+    grid = observation.grid_for(observation.stream.around(observation.grid.start, 4 * DAY), True)
+    frequencies = fft.rfftfreq(2 * grid.length, grid.cadence)
+    frequencies[0] = frequencies[1]
+    psd = observation.noise_curve(sources)(frequencies) * abs(grid.filter(frequencies)) ** 2
+    lags = fft.irfft(abs(fft.rfft(grid.window, 2 * grid.length)) ** 2) / np.sum(grid.window**2)
+    expected = fft.rfft(fft.irfft(psd) * lags).real
+    excess = (expected / psd - 1)[::2][grid.bins]
+    return float(grid.channels * np.maximum(excess, 0).sum())
