@@ -154,7 +154,10 @@ def _distance(source: Source, truth: Truth) -> float:
         floors = {"frequency": 1e-3 * truth.parameters["frequency"]}
     else:
         floors = {"chirp_mass": 0.05 * truth.parameters["chirp_mass"], "coalescence_time": 2e4}
+    # A faint source's posterior can be far wider than its Fisher matrix says.
     errors = source.fisher_errors
+    for name, marginal in source.posterior.items():
+        errors[name] = np.fmax(errors.get(name, 0.0), (marginal.high - marginal.low) / 3.3)
     return max(
         abs(source.mle[name] - truth.parameters[name])
         / (floor + 6 * float(np.nan_to_num(errors.get(name, 0.0), posinf=0.0)))
