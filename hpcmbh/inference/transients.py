@@ -48,7 +48,7 @@ def edge_leakage(observation: Observation, sources: Sequence[Source]) -> float:
     grid = observation.grid_for(observation.stream.around(observation.grid.start, 4 * DAY), True)
     frequencies = fft.rfftfreq(2 * grid.length, grid.cadence)
     frequencies[0] = frequencies[1]
-    psd = observation.noise_curve(sources)(frequencies) * abs(grid.filter(frequencies)) ** 2
+    psd = observation.noise_curve(sources)(frequencies) * np.abs(grid.filter(frequencies)) ** 2
     lags = fft.irfft(abs(fft.rfft(grid.window, 2 * grid.length)) ** 2) / np.sum(grid.window**2)
     expected = fft.rfft(fft.irfft(psd) * lags).real
     excess = (expected / psd - 1)[::2][grid.bins]
