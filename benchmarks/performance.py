@@ -103,11 +103,11 @@ def files(folder, _options):
     """Files, and the commands after a run"""
     yield Row("`--help`", "", timed(folder, HPCMBH, "--help"))
     yield Row("`check case-a`", "", timed(folder, HPCMBH, "check", "case-a"))
-    year = "--set", "data={duration: 1 yr, cadence: 5}", "--set", "noise=sangria"
+    year = "--set", "data={duration: 1 yr, cadence: 15}", "--set", "noise=sangria"
     for name, what in (("year.h5", "HDF5"), ("year.csv", "a text table")):
         timing = timed(folder, HPCMBH, "simulate", "ldc", *year, "-o", name)
         size = f"{(folder / name).stat().st_size / 1e6:.0f} MB"
-        yield Row(f"`simulate` a year at 5 s, as {what}", size, timing)
+        yield Row(f"`simulate` a year at 15 s, as {what}", size, timing)
         yield Row("`check` it", "", timed(folder, HPCMBH, "check", "ldc", "--data", name))
         (folder / name).unlink()
     exports = [("export", "-o", f"out.{suffix}") for suffix in ("csv", "nc", "json", "fits")]

@@ -11,10 +11,11 @@ the signal is ``Re(z_R B_R + z_L B_L)``. Along the frequency axis, ``z_R B_R + z
 transform, ``cadence * numpy.fft.rfft``, with time counted from zero on the data's own axis.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numba import types
@@ -79,6 +80,11 @@ EVALUATE = types.int64(POINTER, POINTER, types.int64)
 call_prepare, call_follow, call_evaluate = (caller(PREPARE), caller(FOLLOW), caller(EVALUATE))
 
 
+@functools.cache
+def _addresses(prepare: Any, follow: Any, evaluate: Any) -> tuple[int, int, int]:
+    return address(prepare, PREPARE), address(follow, FOLLOW), address(evaluate, EVALUATE)
+
+
 @dataclass(frozen=True)
 class Waveform:
     """One signal model as one family of detectors sees it.
@@ -108,11 +114,7 @@ class Waveform:
     @property
     def addresses(self) -> tuple[int, int, int]:
         """Where ``prepare``, ``follow`` and ``evaluate`` are in this process."""
-        return (
-            address(self.prepare, PREPARE),
-            address(self.follow, FOLLOW),
-            address(self.evaluate, EVALUATE),
-        )
+        return _addresses(self.prepare, self.follow, self.evaluate)
 
     def coefficients(self, shape: np.ndarray, settings: np.ndarray) -> np.ndarray:
         """Return what ``prepare`` makes of a shape."""
