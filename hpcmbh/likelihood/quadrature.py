@@ -181,6 +181,8 @@ def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
     cycles = span * track_at(tiling, follow, coefficients, span / 2)
     top = track_at(tiling, follow, coefficients, span - 1)
     brief, low = 30 / (1 + (cycles / 1.5) ** 4), 40 / (1 + (top / tiling.lowest_track / 1.35) ** 16)
+    if span == tiling.axis_high:  # with no merger, a long signal has no sidebands to speak of
+        low /= 1 + (cycles / 20) ** 4
     over = 2 * top / tiling.rate[0]
     return float(1 + brief + low + 2 * _smoothstep((over - 1.7) / 0.5) / (over + 2.5))
 
