@@ -20,6 +20,8 @@ _LENIENCY = 3
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
 _TRAINING_DRAWS = 400
+# A smaller shift in the mean number of undetectable sources goes into that number's error bar.
+_WORST_COUNT_SHIFT = 0.5
 
 
 def _cost(observation: Observation, draws: Sequence[np.ndarray]) -> float:
@@ -111,13 +113,15 @@ class Check:
         shifts = np.sum(weights * counts, axis=0) - counts.mean(axis=0)
         return np.asarray(abs(shifts) / np.maximum(counts.std(axis=0), 1))
 
-    def unmended(self, catalogued: np.ndarray, count_error: float) -> tuple[float, list[int]]:
+    def unmended(self, catalogued: np.ndarray) -> tuple[float, list[int]]:
         """Return the worst scatter, and the blocks to reweight for it: none if it is tolerable.
 
         A block with nothing ``catalogued`` gives only a count, and is judged by that.
         """
         own, cross = self.own.std(axis=0), self.cross.std(axis=0)
-        erring = np.where(catalogued, own > self._tolerance, self.count_shifts() > count_error)
+        erring = np.where(
+            catalogued, own > self._tolerance, self.count_shifts() > _WORST_COUNT_SHIFT
+        )
         leniency = np.array([1 if block.free else _LENIENCY for block in self._blocks])
         coupled = catalogued & (cross > self._tolerance * leniency)
         involved = erring | (coupled.any() & (cross > self._tolerance / 2))

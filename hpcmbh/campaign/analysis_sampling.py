@@ -199,7 +199,7 @@ class Sampling:
     def _reweight(self) -> None:
         """Correct the draws of the blocks that still err, by the exact likelihood of every one."""
         catalogued = np.array([(verdict["labels"] >= 0).any() for verdict in self._verdicts])
-        spread, involved = self._check.unmended(catalogued, WORST_COUNT_ERROR)
+        spread, involved = self._check.unmended(catalogued)
         if not involved:
             return
         self._runner.say(f"the fast ln L errs by {spread:.2g}; reweighting by the exact one")

@@ -82,7 +82,9 @@ def run_lines(run: Run) -> Iterator[RenderableType]:
             likely = ", ".join(f"P({n}) = {p:.3f}" for n, p in counts.items() if p >= 5e-4)
             detected = sum(source.kind == kind for source in run.sources)
             faint = sum(p for n, p in counts.items() if n > detected) > 0.05
+            error = run.store["posterior"].get("source_count_error", 0.0)
             note = " Any beyond those found are too faint to detect or rule out." * faint
+            note += f" The mean is good to {error:.1f}." * bool(error >= 0.1)
             yield f"{KIND_NAMES[kind].capitalize()} count: {likely}.{note}"
     if sigma := run.sigma:
         median, low, high = (
