@@ -118,7 +118,9 @@ class Check:
 
         A block with nothing ``catalogued`` gives only a count, and is judged by that.
         """
-        own, cross = self.own.std(axis=0), self.cross.std(axis=0)
+        # A rare draw in which a faint source lies on a loud one's errors is no reason to reweight.
+        deviations = abs(self.cross - np.median(self.cross, axis=0))
+        own, cross = self.own.std(axis=0), np.quantile(deviations, 0.9, axis=0) / 1.645
         erring = np.where(
             catalogued, own > self._tolerance, self.count_shifts() > _WORST_COUNT_SHIFT
         )
