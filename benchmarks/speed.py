@@ -101,7 +101,7 @@ def lisa(peers):
     measured, cost, rate = yield from posterior("PhenomD", PHENOMD)
     yield Row(
         "PhenomD: weights of the true sky and its reflection",
-        measured.sources[0]["sky_modes"][[0, 4]].round(2),
+        "{:.2f} and {:.2f}".format(*measured.sources[0]["sky_modes"][[0, 4]]),
     )
     line_cost, error = (
         Measured(WHITE_DWARF, "sample.effective_samples=400").sample().node_likelihood(40)
