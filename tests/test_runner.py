@@ -131,6 +131,18 @@ def test_a_slow_task_is_no_stall_but_a_deadlock_is(monkeypatch):
             runner.map(impatient, {"stuck": ()}, label="")
 
 
+def test_a_second_signal_lets_the_first_one_s_clean_up_finish():
+    cleaned = []
+    with signals.handled(), pytest.raises(Interrupted, match="SIGTERM"), signals.interruptible():
+        try:
+            with signals.deferred(), signals.interruptible():
+                signal.raise_signal(signal.SIGTERM)
+        finally:
+            signal.raise_signal(signal.SIGUSR1)
+            cleaned.append(True)
+    assert cleaned
+
+
 def test_a_signal_during_a_destructor_is_not_lost():
     class Doomed:
         def __del__(self):

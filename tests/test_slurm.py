@@ -159,7 +159,7 @@ def test_a_job_is_not_requeued_for_ever_or_against_the_user(requeues, scancel, t
     subprocess.run(["scancel", *scancel, submission.job_id], check=True)
     log = log_once_ended(submission.folder)
     assert ("still not done" in log) == (requeues == 0), log
-    assert status(submission.folder).state == "stopped"
+    assert status(submission.folder).state == "stopped", log
 
 
 def test_a_job_array_is_gathered_into_one_store(toy_python):

@@ -16,6 +16,7 @@ import rich.console
 import rich.progress
 import rich.spinner
 
+from hpcmbh.campaign import signals
 from hpcmbh.campaign.pool import Pool
 from hpcmbh.errors import Interrupted, RunError
 from hpcmbh.store.files import PROGRESS, replacing
@@ -110,6 +111,7 @@ class Reporter(Progress):
             self._bar.start()
         return self
 
+    @signals.deferred()
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._over.set()
         self._saver.join()

@@ -19,6 +19,7 @@ _RETRY = 0.01
 class _State:
     received: str | None = None
     immediate: bool = False
+    stopping: bool = False
 
 
 _state = _State()
@@ -27,13 +28,14 @@ _state = _State()
 def check() -> None:
     """Raise `Interrupted` if a signal has come."""
     if _state.received is not None:
+        _state.stopping = True
         raise Interrupted(f"stopped by {_state.received}; run the same command again to resume")
 
 
 def _receive(number: int, _frame: object) -> None:
     _state.received = _state.received or signal.Signals(number).name
-    if _state.immediate:
-        _state.immediate = False
+    # SLURM sends two signals at once, and the second must not cut short the first one's clean-up.
+    if _state.immediate and not _state.stopping:
         check()
 
 
@@ -47,7 +49,7 @@ def handled() -> Iterator[None]:
     def try_again(dropped: Any) -> None:
         """Python drops what is raised during a destructor, and h5py runs many of those."""
         if isinstance(dropped.exc_value, Interrupted):
-            _state.immediate = True
+            _state.stopping = False
             threading.Timer(_RETRY, _thread.interrupt_main, [signal.SIGUSR1]).start()
         else:
             previous_hook(dropped)
@@ -59,7 +61,7 @@ def handled() -> Iterator[None]:
         sys.unraisablehook = previous_hook
         for number, handler in previous.items():
             signal.signal(number, handler)
-        _state.received = None
+        _state.received, _state.stopping = None, False
 
 
 @contextmanager
