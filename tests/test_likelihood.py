@@ -151,6 +151,21 @@ def test_tiles_make_no_false_peak_of_noise_anywhere_in_a_wide_prior(noise, caden
     assert 2 * highest < stats.chi2(4).isf(1e-4 / count)
 
 
+def test_tiles_count_a_chirps_beat_with_its_alias_in_its_power_and_in_its_neighbours():
+    prior = {"total_mass": [7e5, 3e6], "coalescence_time": ["10 d", "25 d"]}
+    job = resolve(
+        {"data": {"duration": "30 d", "cadence": 300}, "sources": {"mbhb": {"prior": prior}}}
+    )[0]
+    observation, rng = Observation(job, simulate_job(job)[0]), np.random.default_rng(8)
+    tiles = observation.tiles(Stretch("mbhb", (0, 0)), [])
+    model = Model([Member.free(tiles, 1e-5)])
+    for _ in range(60):
+        row = row_of(tiles.space, drawn(observation, tiles.space, rng, 1.0))
+        (alone, power, _), beside = terms(model, row), terms(model, row, row[None])[0]
+        assert power == pytest.approx(1, abs=0.15)
+        assert alone - beside == pytest.approx(power, abs=0.01)
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_positions_round_trip_and_their_density_is_that_of_the_draws(name):
     space, rng = noise_only(name)[1], np.random.default_rng(4)

@@ -23,11 +23,12 @@ from hpcmbh.physics.waveform import (
     evaluate_chunk,
 )
 
-# The work buffer goes on with a row of weights, four of data, and another source's rows.
+# The work buffer goes on with a row of weights, four of data, another source's rows, and six sums.
 _WEIGHT = WORK_SIZE
 _DATA = _WEIGHT + CHUNK
 _OTHER = _DATA + 4 * CHUNK
-BUFFER_SIZE = _OTHER + WORK_SIZE
+_BEATS = _OTHER + WORK_SIZE
+BUFFER_SIZE = _BEATS + 8
 
 NEIGHBOUR_SIZE = COEFFICIENT_COUNT + 4
 """Another source of the same waveform is given as its coefficients, then its amplitudes."""
@@ -67,6 +68,51 @@ def _accumulate(work: Pointer, count: int, channels: int, out: Pointer) -> None:
 
 
 @inline
+def _smoothstep(x: float) -> float:
+    x = min(max(x, 0.0), 1.0)
+    return x * x * (3 - 2 * x)
+
+
+@inline
+def _resolved(tiling: Struct, apart: float) -> float:
+    """Fade the product of two tracks, before they are so far apart as to alias in this tile."""
+    closeness = 2.5 / tiling.rate[tiling.level] if tiling.level else 0.0
+    return _smoothstep(2 - closeness * abs(apart))
+
+
+@internal
+def _add_beats(tiling: Struct, work: Pointer, count: int, channels: int, beats: Pointer) -> None:
+    """Add the sums of ``weight * B B``, in the order RR, LL and RL, real part first.
+
+    These oscillate at twice a signal's frequency, and cancel unless that is the sampling rate.
+    """
+    s0 = s1 = s2 = s3 = s4 = s5 = 0.0
+    for channel in range(channels):
+        basis = pointer(work, BASIS + 4 * CHUNK * channel)
+        for j in range(count):
+            a, b, c, d = (basis[j], basis[CHUNK + j], basis[2 * CHUNK + j], basis[3 * CHUNK + j])
+            weight = work[_WEIGHT + j] * _resolved(tiling, 2 * work[TRACK + j] - tiling.rate[0])
+            s0 += weight * (a * a - b * b)
+            s1 += weight * 2 * a * b
+            s2 += weight * (c * c - d * d)
+            s3 += weight * 2 * c * d
+            s4 += weight * (a * c - b * d)
+            s5 += weight * (b * c + a * d)
+    for i, total in enumerate((s0, s1, s2, s3, s4, s5)):
+        beats[i] += total
+
+
+@inline
+def _include_beats(beats: Pointer, out: Pointer) -> None:
+    """Add `_add_beats` to a completed M, one 2 x 2 block at a time."""
+    for corner, i in ((4, 0), (14, 2), (6, 4), (12, 4)):
+        out[corner] += beats[i]
+        out[corner + 5] -= beats[i]
+        out[corner + 1] -= beats[i + 1]
+        out[corner + 4] -= beats[i + 1]
+
+
+@inline
 def _complete(out: Pointer) -> None:
     """Fill the real 4 x 4 matrix M from the four numbers of its Hermitian 2 x 2 form."""
     out[9], out[19] = out[_RIGHT], out[_LEFT]
@@ -89,12 +135,6 @@ def sum_rule(
                 work[target + j] = source[j]
         _accumulate(work, count, space.channels, out)
     _complete(out)
-
-
-@inline
-def _smoothstep(x: float) -> float:
-    x = min(max(x, 0.0), 1.0)
-    return x * x * (3 - 2 * x)
 
 
 @internal
@@ -156,15 +196,15 @@ def _subtract(space: Struct, tiling: Struct, neighbour: Pointer, count: int, wor
     """Take another source out of the loaded data, wherever the two tracks are close."""
     other, amplitudes = pointer(work, _OTHER), pointer(neighbour, COEFFICIENT_COUNT)
     evaluate_chunk(space.evaluate, neighbour, pointer(work, POINTS), count, other)
-    # Tracks a whole rate apart would alias onto each other.
-    closeness = 2.5 / tiling.rate[tiling.level] if tiling.level else 0.0
     for j in range(count):
-        apart = abs(other[TRACK + j] - work[TRACK + j])
-        weight = work[_WEIGHT + j] * _smoothstep(2 - closeness * apart)
+        ours, theirs = work[TRACK + j], other[TRACK + j]
+        direct = work[_WEIGHT + j] * _resolved(tiling, ours - theirs)
+        beat = work[_WEIGHT + j] * _resolved(tiling, ours + theirs - tiling.rate[0])
+        beat *= tiling.along_time
         for channel in range(2):
             real, imag = combined(other, BASIS + 4 * CHUNK * channel + j, amplitudes)
-            work[_DATA + 2 * CHUNK * channel + j] -= weight * real
-            work[_DATA + (2 * channel + 1) * CHUNK + j] += weight * imag
+            work[_DATA + 2 * CHUNK * channel + j] -= (direct + beat) * real
+            work[_DATA + (2 * channel + 1) * CHUNK + j] += (direct - beat) * imag
 
 
 @internal
@@ -172,8 +212,8 @@ def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
     """Return a factor by which stationary phase may fall short of a time-domain signal's power.
 
     In red noise, a signal of very few cycles, or one that barely enters the band, has most of its
-    power in the sidebands of its ends. One that passes Nyquist in few cycles beats with its alias.
-    Too little power makes false peaks in ln L. Each term is an envelope of measured shortfalls.
+    power in the sidebands of its ends. Too little power makes false peaks in ln L.
+    Each term is an envelope of measured shortfalls.
     """
     span = min(coefficients[AXIS_END] - tiling.axis_origin, tiling.axis_high)
     if not (tiling.lowest_track > 0 and span > 0):
@@ -183,8 +223,7 @@ def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
     brief, low = 30 / (1 + (cycles / 1.5) ** 4), 40 / (1 + (top / tiling.lowest_track / 1.35) ** 16)
     if span == tiling.axis_high:  # with no merger, a long signal has no sidebands to speak of
         low /= 1 + (cycles / 20) ** 4
-    over = 2 * top / tiling.rate[0]
-    return float(1 + brief + low + 2 * _smoothstep((over - 1.7) / 0.5) / (over + 2.5))
+    return float(1 + brief + low)
 
 
 @internal
@@ -199,11 +238,15 @@ def sum_tiles(
 ) -> None:
     """Add a signal's N and M to a zeroed quadratic, with some neighbours taken out of the data."""
     begin(tiling, space.follow, coefficients)
-    earlier = math.inf
+    earlier, beats = math.inf, pointer(work, _BEATS)
+    for i in range(6):
+        beats[i] = 0.0
     while next_piece(tiling, space.follow, coefficients):
         before = out[_RIGHT] + out[_LEFT]
         start, last = piece_samples(tiling)
         spacing, origin = 1 / tiling.rate[tiling.level], tiling.axis_origin
+        from_nyquist = abs(tiling.tile / 4 - tiling.rate[0] * spacing / 2)
+        beating = tiling.along_time and from_nyquist < 0.75
         for first in range(start, last + 1, CHUNK):
             count = min(CHUNK, (last + 8 - first) // 8 * 8)
             for j in range(count):
@@ -215,6 +258,8 @@ def sum_tiles(
                 if _meets(tiling, space.follow, neighbour):
                     _subtract(space, tiling, neighbour, count, work)
             _accumulate(work, count, space.channels, out)
+            if beating:
+                _add_beats(tiling, work, count, space.channels, beats)
         added = out[_RIGHT] + out[_LEFT] - before
         if max(added, earlier) < tiling.negligible * before:
             break
@@ -223,3 +268,4 @@ def sum_tiles(
     for entry in (_RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG):
         out[entry] *= caution
     _complete(out)
+    _include_beats(beats, out)
