@@ -9,11 +9,13 @@ from scipy.special import logsumexp
 
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
+from hpcmbh.sampling.chain import Chain
+from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.evidence import log_evidence, log_mean
 from hpcmbh.sampling.ladder import swap
 from hpcmbh.sampling.mixture import Mixture
-from hpcmbh.sampling.moves import Move, set_covariance, set_weights
-from hpcmbh.sampling.rung import first_lessons, taught_chain
+from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
+from hpcmbh.sampling.rung import around, blend, first_lessons, taught_chain
 from hpcmbh.sampling.target import AMPLITUDES, COUNT, POSITION, POWER, Amplitudes, sources_of
 
 STEPS = [move for move in Move if move < Move.BIRTH]
@@ -114,12 +116,20 @@ def test_amplitudes_have_the_posterior_and_evidence_of_a_brute_force_sum(name, f
     drawn = sources_of(chain.advance(1.0, 4000, rng))[1][:, AMPLITUDES:POWER]
     error = spread * math.sqrt(weights @ weights + 2 / len(drawn))
     assert np.all(abs(drawn.mean(axis=0) - mean) < 5 * error)
-    estimate, variance = log_mean(
-        np.array([chain.grow(np.zeros(1, int), 1.0, rng) for _ in range(8000)])
-    )
+    estimate, variance = log_mean(chain.grow(np.zeros(1, int), 1.0, 8000, rng)[1])
     assert abs(estimate - logsumexp(logs) + math.log(size)) < 5 * math.sqrt(
         variance + weights @ weights
     )
+
+
+def test_the_extra_visits_of_a_prominent_source_leave_its_power_as_it_was():
+    quadratic, shares = 0.55 * amplitude_problem("measured"), []
+    for count in ((1, 1), (0, 1)):
+        chain, rng = lopsided_chain(analytic_target(count, quadratic=quadratic), Move.FISHER)
+        powers = sources_of(chain.advance(1.0, 20_000, rng))[1][:, [POWER]]
+        shares.append(powers[:19_000] > [12, 16, 20, 30])
+    assert 0.1 < shares[0][:, 1].mean() < 0.9
+    assert abs(deviations(shares[1].astype(float) - shares[0], 0)).max() < 5
 
 
 PEAKS = [(0.3, 0.5, 0.01, 0.03, 60.0), (0.8, -0.4, 2.0, 0.05, 30.0), (0.6, 0.0, 4.5, 0.04, 10.0)]
@@ -137,6 +147,23 @@ def test_tempering_finds_every_mode_with_its_weight_and_the_evidence():
     assert np.std(shares, axis=0).max() < 0.03
     estimate, variance = log_mean(np.array(logs))
     assert abs(estimate - math.log(100)) < 8 * math.sqrt(variance) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_charting_grows_from_the_least_tooth_of_a_comb_to_all_of_it(seed):
+    comb = [(0.2 + 0.12 * i, 0.1 * i, 1.0, 0.02 + 0.003 * i, 2.0**i) for i in range(5)]
+    quadratic, rng = amplitude_problem("measured"), np.random.default_rng(seed)
+    target, start = (
+        analytic_target(floor=1e-12, peaks=comb, quadratic=quadratic),
+        rows_at([comb[0][:3]]),
+    )
+    chain, one = Chain(target), np.zeros(1, int)
+    mixture = charted(target, 0, 0.0, around(target.groups[0], start, 1.0), start, rng)[1]
+    set_mixture(chain.proposals[0], blend((0.99, mixture)))
+    weights = chain.grow(one, 1.0, 5000, rng)[1]
+    flat = Chain(analytic_target(quadratic=quadratic)).grow(one, 1.0, 5000, rng)[1]
+    (estimate, variance), (unit, unit_variance) = log_mean(weights), log_mean(flat)
+    assert abs(estimate - unit - math.log(31)) < 5 * math.sqrt(variance + unit_variance) < 0.15
 
 
 def test_jumps_give_the_odds_and_the_evidence_of_a_trans_dimensional_problem():

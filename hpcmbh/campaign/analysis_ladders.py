@@ -102,14 +102,13 @@ class Ladders:
                 # These sweeps are quick and mix well unaided; each swap makes split rungs wait.
                 interval *= 4
             sweeps -= sweeps % -max(thinning, interval)
-        orders = {}
+        # Heat only dissolves free sources, which takes few sweeps.
+        orders, pace = {}, (sweeps, thinning, self.learning, interval, not self.block.members)
         for ladder, (last, lessons) in enumerate(zip(self.outcomes, self.lessons, strict=True)):
             name = f"{self._name}/round-{self._rounds}/ladder-{ladder}"
             stream = f"{list(self.block.members)}/{self.block.fineness}/{self._rounds}/{ladder}"
             state = last["temperatures"], last["states"], lessons
-            orders[name] = Round(
-                self._job.seed, stream, *state, sweeps, thinning, self.learning, interval
-            )
+            orders[name] = Round(self._job.seed, stream, *state, *pace)
         return orders
 
     def absorb(self, outcomes: list[dict[str, Any]]) -> None:

@@ -6,7 +6,7 @@ die anywhere in the prior, in the data less the anchored sources' best fits. Wha
 is measured afterwards against the exact likelihood.
 """
 
-import itertools
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +36,7 @@ from hpcmbh.sampling.target import (
 )
 from hpcmbh.search.modes import find_modes, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
+from hpcmbh.search.ridge import broad_peaks
 from hpcmbh.seeds import generator
 
 ANCHOR_SNR = 12.0
@@ -99,8 +100,11 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
             "modes": modes,
             "starts": rng.permutation(starts)[:64],
         }
-    pairs = itertools.combinations(enumerate(interpolants), 2)
-    couplings = {f"{a},{b}": first.coupling(second) for (a, first), (b, second) in pairs}
+    couplings = {
+        f"{a},{b}": matrix
+        for b, later in enumerate(interpolants)
+        for a, matrix in enumerate(later.couplings(interpolants[:b]))
+    }
     return {"patches": patches, "couplings": couplings}
 
 
@@ -151,9 +155,11 @@ def scout(
 ) -> dict[str, Any]:
     """Return the mixture that covers a group's modes, or its guesses."""
     model, own = block_model(observation, block, nodes), nodes["patches"].get(str(group))
-    guesses = own["modes"] if own else _guesses(observation, block, model, group)
     rng = generator(observation.job.seed, f"scout/{list(block.members)}/{group}")
-    return scouted(model, group, guesses, rng)._asdict()
+    if own:
+        return scouted(model, group, own["modes"], rng)._asdict()
+    kin = functools.partial(broad_peaks, model, observation.spaces[block.kinds[group]], group, rng)
+    return scouted(model, group, _guesses(observation, block, model, group), rng, kin)._asdict()
 
 
 def first_ladder(

@@ -144,7 +144,7 @@ class Member:
 
 
 class Model(Target):
-    """A target made of members. ``couplings[a, b]`` is `Interpolant.coupling` of two anchored."""
+    """A target made of members. ``couplings[a, b]`` is from `Interpolant.couplings`."""
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ functions, ln L = w.v - v.G.v / 2, where w = (d|u) and G = (u|u) use the exact i
 This is the true likelihood of the interpolated signal, so it can never exceed the best fit by much.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -115,10 +116,17 @@ class Interpolant:
         pull = self.snapshots.correlate(residual) @ self._mixing
         return Patch(self.nodes, factor, centre, pull, self._bounds)
 
-    def coupling(self, other: "Interpolant") -> np.ndarray:
-        """Return the inner products of this source's interpolating functions with another's."""
-        products = np.vstack([self.snapshots.correlate(pair) for pair in other.snapshots.spectra()])
-        return np.asarray(self._mixing.T @ products.T @ other._mixing)
+    def couplings(self, others: Sequence["Interpolant"]) -> list[np.ndarray]:
+        """Return the inner products of each other source's interpolating functions with ours."""
+        if not others:
+            return []
+        rows = [
+            [own.snapshots.correlate(pair) for own in others] for pair in self.snapshots.spectra()
+        ]
+        return [
+            own._mixing.T @ np.vstack(products).T @ self._mixing
+            for own, products in zip(others, zip(*rows, strict=True), strict=True)
+        ]
 
 
 NODES = np.dtype(

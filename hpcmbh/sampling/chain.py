@@ -42,10 +42,15 @@ from hpcmbh.sampling.target import (
 )
 
 STEPS_A_VISIT = 8
-_JUMPS_A_SWEEP = 4
+_JUMPS_A_SWEEP = 10
+# The other births are from the prior, where the undetectable sources are.
+_BORN_ON_PEAKS = 0.5
 # Sources beyond the required ones are mostly faint; visiting every one would swamp a hot chain.
 _EXTRA_VISITS = 1
+# Among them, those with this squared SNR are the ones that get measured. Each has a visit more.
+_PROMINENT_POWER = 16.0
 
+_UNUSED = np.random.default_rng(0)
 _WORKSPACE = np.dtype(
     [
         ("amplitudes", SCRATCH),
@@ -59,8 +64,9 @@ _WORKSPACE = np.dtype(
 class Chain:
     """One Markov chain on a target: its ``state``, and the ``proposals`` of each group."""
 
-    def __init__(self, target: Target, state: np.ndarray) -> None:
-        self.target, self.state = target, state.copy()
+    def __init__(self, target: Target, state: np.ndarray | None = None) -> None:
+        self.target = target
+        self.state = target.state(np.zeros((0, SOURCE_SIZE))) if state is None else state.copy()
         self.proposals = new_proposals(target.groups)
         self._workspace = np.zeros(1, _WORKSPACE)
 
@@ -81,13 +87,29 @@ class Chain:
         _advance(functions, noise, self.proposals, self._workspace, self.state, beta, states, rng)
         return states
 
-    def grow(self, groups: np.ndarray, beta: float, rng: np.random.Generator) -> float:
-        """Replace the state by one independent draw for each of ``groups``.
+    def place(self, sources: np.ndarray) -> np.ndarray:
+        """Replace the state by one that holds these rows, and return it with its ln L."""
+        self.state[:] = self.target.state(sources)
+        self.advance(1.0, 0, _UNUSED)
+        return self.state
 
-        Return ln of its importance weight, whose mean is the evidence for these counts.
+    def grow(
+        self, groups: np.ndarray, beta: float, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return ``count`` states of one independent draw for each of ``groups``, and ln weights.
+
+        The importance weights' mean is the evidence for these counts. A failed draw's is zero.
         """
+        states, weights = np.zeros((count, SOURCES + SOURCE_SIZE * len(groups))), np.zeros(count)
         functions = self.target.functions
-        return _grow(functions, self.proposals, self._workspace, self.state, groups, beta, rng)
+        _grow(functions, self.proposals, self._workspace, groups, beta, states, weights, rng)
+        return states, weights
+
+    def densities(self, index: int, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the prior's density at some of a group's sources, and `grow`'s over that."""
+        logs = np.empty((2, len(sources)))
+        _densities(self.target.functions, self.proposals[index:], index, sources.copy(), logs)
+        return np.exp(logs[0]), np.exp(-logs[1])
 
 
 @inline
@@ -148,14 +170,20 @@ def _visit(
     state: Pointer,
     slot: int,
     beta: float,
+    floor: float,
     rng: np.random.Generator,
 ) -> None:
-    """Take some steps with one source, given the others."""
+    """Take some steps with one source, given the others, keeping its power above ``floor``."""
     source, trial = _source(state, slot), pointer(w.trial, 0)
     index = int(source[GROUP])
     _focus(f, state, index, int(state[COUNT]), slot)
-    others = state[LOG_LIKELIHOOD] - _evaluate(f, w, source)
-    log_integral, gain = _redraw(w, group, source, beta, np.bool_(True), rng)
+    gain = _evaluate(f, w, source)
+    others = state[LOG_LIKELIHOOD] - gain
+    _copy(source, trial)
+    log_integral, trial_gain = _redraw(w, group, trial, beta, np.bool_(True), rng)
+    if not trial[POWER] < floor:
+        _copy(trial, source)
+        gain = trial_gain
     log_prior = _log_prior(f, source)
     for _ in range(STEPS_A_VISIT):
         move = min(choose(group.weights, BIRTH, rng.random()), BIRTH - 1)
@@ -169,7 +197,8 @@ def _visit(
         log_ratio -= log_hastings(group, move, pointer(source, POSITION), log_prior)
         _evaluate(f, w, trial)
         trial_integral, trial_gain = _redraw(w, group, trial, beta, np.bool_(False), rng)
-        if _accept(w, move, log_ratio + trial_integral - log_integral, rng):
+        log_ratio += -math.inf if trial[POWER] < floor else trial_integral - log_integral
+        if _accept(w, move, log_ratio, rng):
             _copy(trial, source)
             log_integral, gain, log_prior = trial_integral, trial_gain, trial_prior
     state[LOG_LIKELIHOOD] = others + gain
@@ -181,6 +210,7 @@ def _conceive(
     w: Struct,
     group: Struct,
     index: int,
+    share: float,
     state: Pointer,
     beta: float,
     rng: np.random.Generator,
@@ -189,7 +219,7 @@ def _conceive(
     count = int(state[COUNT])
     source = _source(state, count)
     source[GROUP] = index
-    if not draw_independent(f, index, group, pointer(source, POSITION), rng):
+    if not draw_independent(f, index, group, share, pointer(source, POSITION), rng):
         return -math.inf, 0.0
     log_prior = _log_prior(f, source)
     if log_prior == -math.inf:
@@ -197,7 +227,7 @@ def _conceive(
     _focus(f, state, index, count, count)
     _evaluate(f, w, source)
     log_integral, gain = _redraw(w, group, source, beta, np.bool_(False), rng)
-    return log_integral + log_importance(group, pointer(source, POSITION), log_prior), gain
+    return log_integral + log_importance(group, share, pointer(source, POSITION), log_prior), gain
 
 
 @internal
@@ -219,7 +249,7 @@ def _jump(
                 slot = other
     if rng.random() < 0.5:
         if members < group.most:
-            log_weight, gain = _conceive(f, w, group, index, state, beta, rng)
+            log_weight, gain = _conceive(f, w, group, index, _BORN_ON_PEAKS, state, beta, rng)
             labellings = math.log((members + 1 + group.held) / (members + 1))
             if _accept(w, BIRTH, log_weight + labellings, rng):
                 state[COUNT] += 1
@@ -230,7 +260,9 @@ def _jump(
         _focus(f, state, index, count, slot)
         gain = _evaluate(f, w, source)
         log_weight = _redraw(w, group, source, beta, np.bool_(True), rng)[0]
-        log_weight += log_importance(group, pointer(source, POSITION), _log_prior(f, source))
+        log_weight += log_importance(
+            group, _BORN_ON_PEAKS, pointer(source, POSITION), _log_prior(f, source)
+        )
         labellings = math.log((members + group.held) / members)
         if _accept(w, DEATH, -log_weight - labellings, rng):
             _copy(_source(state, count - 1), _source(state, slot))
@@ -272,7 +304,14 @@ def _advance(
         count = int(state[COUNT])
         for _ in range(min(count, visits)):
             slot = int(count * rng.random())
-            _visit(f, w, groups[int(_source(state, slot)[GROUP])], state, slot, signal_beta, rng)
+            group = groups[int(_source(state, slot)[GROUP])]
+            _visit(f, w, group, state, slot, signal_beta, -math.inf, rng)
+        floor = _PROMINENT_POWER / signal_beta
+        for slot in range(count):
+            group = groups[int(_source(state, slot)[GROUP])]
+            # The floor that chooses a source also confines it, which keeps the balance.
+            if group.least < group.most and _source(state, slot)[POWER] >= floor:
+                _visit(f, w, group, state, slot, signal_beta, floor, rng)
         if count > 1:  # cross terms are approximate, so a running sum of gains would drift
             _recompute(f, w, state)
         elif count == 0:
@@ -290,18 +329,31 @@ def _grow(
     f: Functions,
     groups: np.ndarray,
     workspace: np.ndarray,
-    vector: np.ndarray,
     indices: np.ndarray,
     beta: float,
+    states: np.ndarray,
+    weights: np.ndarray,
     rng: np.random.Generator,
-) -> float:
-    state, total = pointer(vector, 0), 0.0
-    state[COUNT] = state[LOG_LIKELIHOOD] = 0.0
-    for index in indices:
-        log_weight, gain = _conceive(f, workspace[0], groups[index], index, state, beta, rng)
-        if not log_weight > -math.inf:
-            return -math.inf
-        total += log_weight
-        state[COUNT] += 1
-        state[LOG_LIKELIHOOD] += gain
-    return total
+) -> None:
+    for row in range(len(states)):
+        state = pointer(states[row], 0)
+        for index in indices:
+            log_weight, gain = _conceive(
+                f, workspace[0], groups[index], index, 1.0, state, beta, rng
+            )
+            if not log_weight > -math.inf:
+                weights[row] = -math.inf
+                break
+            weights[row] += log_weight
+            state[COUNT] += 1
+            state[LOG_LIKELIHOOD] += gain
+
+
+@jit
+def _densities(
+    f: Functions, groups: np.ndarray, index: int, sources: np.ndarray, logs: np.ndarray
+) -> None:
+    for row in range(len(sources)):
+        position = pointer(sources, SOURCE_SIZE * row + POSITION)
+        logs[0, row] = call_log_prior(f.log_prior, f.context, index, position)
+        logs[1, row] = log_importance(groups[0], 1.0, position, logs[0, row])

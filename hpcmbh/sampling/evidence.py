@@ -29,9 +29,8 @@ def log_evidence(
     counts = seen[np.argmax(visits)]
     groups = np.repeat(np.arange(len(counts)), counts)
     chain, beta = (taught_chain(target, lessons), 1 / float(np.mean(draws[:, SIGMA] ** 2)))
-    weights, gains = np.zeros((2, _DRAWS if len(groups) else 1))
-    for i in range(len(weights)):
-        weights[i], gains[i] = (chain.grow(groups, beta, rng), chain.state[LOG_LIKELIHOOD])
+    states, weights = chain.grow(groups, beta, _DRAWS, rng)
+    gains = states[:, LOG_LIKELIHOOD]
     weights += target.noise.marginal(gains) - beta * gains
     prior = sum(group.log_count_prior(k) for group, k in zip(target.groups, counts, strict=True))
     return float(logsumexp(weights) - np.log(len(weights) * visits.max() / len(draws)) + prior)

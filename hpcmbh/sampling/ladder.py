@@ -27,7 +27,8 @@ class Round(NamedTuple):
 
     ``name`` names its random streams. ``states`` and ``lessons`` have one entry a rung, cold
     first. Swaps come every ``interval`` sweeps. ``sweeps`` is a multiple of that, which is a
-    multiple of ``thinning``, or the other way round.
+    multiple of ``thinning``, or the other way round. With ``brief_heat``, the hot rungs take only
+    a share of the sweeps.
     """
 
     seed: int
@@ -39,6 +40,11 @@ class Round(NamedTuple):
     thinning: int
     learning: bool
     interval: int = SWEEPS_A_SWAP
+    brief_heat: bool = False
+
+    def sweeps_of(self, index: int) -> int:
+        """Return how many sweeps one of the rungs takes between swaps."""
+        return -(-self.interval // (1 + 4 * index)) if self.brief_heat else self.interval
 
     def rung(self, target: Target, index: int) -> Rung:
         """Build one of the rungs."""
@@ -70,7 +76,7 @@ def adapted(temperatures: np.ndarray, energies: Sequence[np.ndarray]) -> np.ndar
     spacings = np.diff(np.log(temperatures))
     for cold in range(len(spacings)):
         gap = 1 / temperatures[cold] - 1 / temperatures[cold + 1]
-        rises = energies[cold + 1] - energies[cold][::-1]
+        rises = np.resize(energies[cold + 1], len(energies[cold])) - energies[cold][::-1]
         rate = np.clip(np.mean(np.exp(np.minimum(gap * rises, 0))), 1e-3, 0.999)
         # For Gaussian energies the rate is erfc of something proportional to the spacing.
         spacings[cold] *= np.clip(erfcinv(_SWAP_RATE) / erfcinv(rate), 0.5, 2)
@@ -93,7 +99,9 @@ def run_round(rounds: Sequence[Round], call: Call) -> list[dict[str, Any]]:
         for orders, ladder in zip(rounds, states, strict=True):
             due = block * interval % orders.thinning == 0
             thinning = min(orders.thinning, interval) if due else interval + 1
-            arguments += [(state, interval, thinning) for state in ladder]
+            arguments += [
+                (state, orders.sweeps_of(rung), thinning) for rung, state in enumerate(ladder)
+            ]
         ends = call("advance", arguments)
         for i, orders in enumerate(rounds):
             reached, energies = zip(*ends[i * height : (i + 1) * height], strict=True)

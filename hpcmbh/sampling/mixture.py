@@ -8,7 +8,7 @@ import numpy as np
 from hpcmbh.compiled import Pointer, Struct, inline, internal
 from hpcmbh.sampling.target import MAX_DIMENSION
 
-MAX_COMPONENTS = 72
+MAX_COMPONENTS = 200
 # The density falls as (1 + r^2 / nu)^-8, which costs three multiplications, so nu = 16 - dimension.
 _EXPONENT = 8
 # A component keeps its first covariance with the weight of this many points.

@@ -119,10 +119,15 @@ def _draw_prior(
 
 @internal
 def draw_independent(
-    functions: Functions, index: int, group: Struct, position: Pointer, rng: np.random.Generator
+    functions: Functions,
+    index: int,
+    group: Struct,
+    share: float,
+    position: Pointer,
+    rng: np.random.Generator,
 ) -> bool:
-    """Draw from the mixture, or from the prior with the weight left over. Return success."""
-    component = choose(group.mixture.weights, group.mixture.size, rng.random())
+    """Draw from the mixture, its weights times ``share``, or else the prior. Return success."""
+    component = choose(group.mixture.weights, group.mixture.size, rng.random() / share)
     if component == group.mixture.size:
         _draw_prior(functions, index, group, position, rng)
         return True
@@ -132,9 +137,10 @@ def draw_independent(
 
 
 @internal
-def log_importance(group: Struct, position: Pointer, log_prior: float) -> float:
+def log_importance(group: Struct, share: float, position: Pointer, log_prior: float) -> float:
     """Return ln(prior / the density of `draw_independent`)."""
-    return -math.log(group.prior_share + density(group.mixture, position) * math.exp(-log_prior))
+    ratio = group.prior_share + density(group.mixture, position) * math.exp(-log_prior)
+    return -math.log(1 - share + share * ratio)
 
 
 @inline
@@ -202,7 +208,7 @@ def propose(
             position[i] += size * wrapped(difference, group.periods[i])
     elif move == _LOCAL:
         log_ratio = _local_step(group, position, rng)
-    elif not draw_independent(functions, index, group, position, rng):
+    elif not draw_independent(functions, index, group, 1.0, position, rng):
         log_ratio = -math.inf
     _wrap(group, position)
     return log_ratio
@@ -213,4 +219,4 @@ def log_hastings(group: Struct, move: int, position: Pointer, log_prior: float) 
     """Return one end's part of the acceptance ratio: its prior, over any density that drew it."""
     if move == _PRIOR:
         return 0.0
-    return log_importance(group, position, log_prior) if move == _INDEPENDENT else log_prior
+    return log_importance(group, 1.0, position, log_prior) if move == _INDEPENDENT else log_prior

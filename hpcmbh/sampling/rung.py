@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from hpcmbh.compiled import jit, pointer
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.mixture import MAX_COMPONENTS, Mixture
 from hpcmbh.sampling.moves import HISTORY_SIZE, Move, set_covariance, set_mixture, set_weights
@@ -17,10 +16,8 @@ from hpcmbh.sampling.target import (
     SIGMA,
     SOURCE_SIZE,
     SOURCES,
-    Functions,
     Group,
     Target,
-    call_log_prior,
     sources_of,
 )
 
@@ -35,18 +32,11 @@ _WEIGHTS = {
     Move.SYMMETRY: 0.06,
     Move.PRIOR: 0.02,
 }
+# Where sources come and go, the mixture knows the peaks, and steps within one are slow.
+_FREE_WEIGHTS = _WEIGHTS | {Move.INDEPENDENT: 1.2, Move.DIFFERENTIAL: 0.05, Move.PRIOR: 0.05}
 _FRESH_COMPONENTS, _KEPT, _FITTED_COMPONENTS = 10, 16, 24
 MAX_GUESSED = MAX_COMPONENTS - _FITTED_COMPONENTS
 _FITTED_POINTS = 800
-
-
-@jit
-def _prior_densities(f: Functions, index: int, sources: np.ndarray) -> np.ndarray:
-    out = np.empty(len(sources))
-    for row in range(len(sources)):
-        position = pointer(sources, SOURCE_SIZE * row + POSITION)
-        out[row] = np.exp(call_log_prior(f.log_prior, f.context, index, position))
-    return out
 
 
 def around(group: Group, sources: np.ndarray, beta: float) -> Mixture:
@@ -66,14 +56,14 @@ def blend(*parts: tuple[float, Mixture]) -> Mixture:
 
 def fitted(target: Target, index: int, start: Mixture, sources: np.ndarray) -> Mixture:
     """Fit a mixture, beside the prior, to some sources of one group."""
-    group = target.groups[index]
-    prior = _prior_densities(target.functions, index, np.ascontiguousarray(sources))
+    group, (prior, _) = target.groups[index], Chain(target).densities(index, sources)
     return start.fitted(sources[:, POSITION : POSITION + group.dimension], prior, group.periods)
 
 
-def _heaviest(mixture: Mixture, count: int) -> Mixture:
+def heaviest(mixture: Mixture, count: int, least: float = 0.004) -> Mixture:
+    """Return at most ``count`` components, none with less than the ``least`` weight."""
     kept = np.argsort(-mixture.weights, kind="stable")[:count]
-    return Mixture(*(array[kept[mixture.weights[kept] > 0.004]] for array in mixture))
+    return Mixture(*(array[kept[mixture.weights[kept] > least]] for array in mixture))
 
 
 def _mixture(lesson: Mapping[str, np.ndarray], prefix: str = "") -> Mixture:
@@ -90,7 +80,7 @@ def first_lessons(target: Target, guessed: Sequence[Mixture], beta: float) -> Le
             fisher = mixture.covariances[np.argmax(mixture.weights)]
         lessons[str(index)] = {
             **{f"guessed_{name}": array for name, array in mixture._asdict().items()},
-            **_heaviest(mixture, 0)._asdict(),
+            **heaviest(mixture, 0)._asdict(),
             "fisher": fisher,
             "history": np.zeros((0, group.dimension)),
         }
@@ -110,11 +100,11 @@ def _lesson(
         return before
     group, visited = target.groups[index], rng.permutation(visited)[:_FITTED_POINTS]
     fresh = around(group, visited[:_FRESH_COMPONENTS], beta)
-    known = _heaviest(blend((1, _mixture(before)), (0.1, _mixture(before, "guessed_"))), _KEPT)
+    known = heaviest(blend((1, _mixture(before)), (0.1, _mixture(before, "guessed_"))), _KEPT)
     start = blend((0.6 / max(known.weights.sum(), 0.6), known), (0.35, fresh))
     start = blend((min(1, 0.95 / start.weights.sum()), start))
     return before | {
-        **_heaviest(fitted(target, index, start, visited), _FITTED_COMPONENTS)._asdict(),
+        **heaviest(fitted(target, index, start, visited), _FITTED_COMPONENTS)._asdict(),
         "fisher": fresh.covariances[np.argmax(visited[:_FRESH_COMPONENTS, POWER])],
         "history": visited[:HISTORY_SIZE, POSITION : POSITION + group.dimension],
     }
@@ -134,18 +124,18 @@ def learn(
 
 def taught_chain(target: Target, lessons: Lessons) -> Chain:
     """Return a chain with no sources yet, whose moves use these lessons."""
-    chain = Chain(target, target.state(np.zeros((0, SOURCE_SIZE))))
+    chain = Chain(target)
     for index, (group, record) in enumerate(zip(target.groups, chain.proposals, strict=True)):
         lesson = lessons[str(index)]
         learned, guessed = _mixture(lesson), _mixture(lesson, "guessed_")
         # The guesses stay, so that a peak which the burn-in missed can still be reached.
-        share = 0.4 if group.count[0] < group.count[1] else 0.12
-        share = share if len(learned.weights) else 0.6
+        free = group.count[0] < group.count[1]
+        share = 0.6 if free or not len(learned.weights) else 0.12
         set_mixture(record, blend((0.98 - share, learned), (share, guessed)))
         record["history_size"] = len(lesson["history"])
         record["history"][: len(lesson["history"]), : group.dimension] = lesson["history"]
         set_covariance(record, lesson["fisher"])
-        set_weights(record, _WEIGHTS)
+        set_weights(record, _FREE_WEIGHTS if free else _WEIGHTS)
     return chain
 
 

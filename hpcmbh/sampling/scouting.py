@@ -4,16 +4,21 @@ A peak that holds real weight but is rarely proposed traps a chain for a long ti
 far from its Fisher ellipse, so its shape is taken from a short chain and its weight is measured.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from hpcmbh.sampling.chain import Chain
+from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
-from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, fitted
+from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, fitted, heaviest
 from hpcmbh.sampling.target import GROUP, POWER, SIGMA, SOURCES, Target
 
-_SCOUTED, _COMPONENTS = 12, 3
+_SCOUTED, _UNSCOUTED, _COMPONENTS = 12, 12, 3
+# In ln evidence. A short walk can see a hundredth of a peak's.
+_WORTH_CHARTING, _SURELY_THERE = -7.0, 2.0
 _WALKS, _SWEEPS, _WEIGHINGS = 4, 30, 120
 _FAINT_POWER = 140.0
 # A walk has left its peak once the source has lost this share of its power.
@@ -42,27 +47,39 @@ def _scout(
     mixture = fitted(target, index, blend((0.999, mixture)), rows)
     mixture = mixture._replace(weights=mixture.weights / mixture.weights.sum() * 0.99)
     set_mixture(proposals, mixture)
-    weights = np.full(_WEIGHINGS, -np.inf)
-    for i in range(_WEIGHINGS):
-        weight = chain.grow(np.array([index]), beta, rng)
-        if np.isfinite(weight) and chain.sources[0, POWER] > (1 - _LOST) * guess[POWER]:
-            weights[i] = weight
-    return float(logsumexp(np.append(weights, -1e9))), mixture
+    states, weights = chain.grow(np.array([index]), beta, _WEIGHINGS, rng)
+    on_peak = states[:, SOURCES + POWER] > (1 - _LOST) * guess[POWER]
+    return float(logsumexp(np.append(weights[on_peak], -1e9)) - np.log(_WEIGHINGS)), mixture
 
 
-def scouted(target: Target, index: int, guesses: np.ndarray, rng: np.random.Generator) -> Mixture:
+def scouted(
+    target: Target,
+    index: int,
+    guesses: np.ndarray,
+    rng: np.random.Generator,
+    kin: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Mixture:
     """Return a mixture on a group's guesses, which are rows of sources, most promising first.
 
-    Half of its weight is shared evenly, and half by the peaks' measured evidence.
+    Some of its weight is shared evenly, and the rest by the peaks' measured evidence. With ``kin``,
+    the guesses are separate faint sources, and not one source's modes. Each that may be real is
+    `charted`, from the other rows that ``kin`` finds on its peak.
     """
     group, guesses = target.groups[index], guesses.copy()
     guesses[:, GROUP] = index
-    rest = around(group, guesses[_SCOUTED:][: MAX_GUESSED - _SCOUTED * _COMPONENTS], 1.0)
+    rest = around(group, guesses[_SCOUTED:][:_UNSCOUTED], 1.0)
     if not len(guesses):
         return rest
-    masses, mixtures = zip(
-        *(_scout(target, index, row, rng) for row in guesses[:_SCOUTED]), strict=True
-    )
-    even = 0.5 / (len(mixtures) + len(rest.weights) / 3)
-    shares = even + 0.5 * softmax(masses)
-    return blend(*zip(shares, mixtures, strict=True), (even * len(rest.weights) / 3, rest))
+    masses, mixtures = [], []
+    for row in guesses[:_SCOUTED]:
+        mass, mixture = _scout(target, index, row, rng)
+        if kin and mass > _WORTH_CHARTING:
+            mass, mixture = charted(target, index, mass, mixture, np.vstack([row, kin(row)]), rng)
+            mass = float(np.clip(mass, _WORTH_CHARTING, _SURELY_THERE))
+        masses.append(mass)
+        mixtures.append(mixture)
+    evenly = 0.3 if kin else 0.5
+    even = evenly / (len(mixtures) + len(rest.weights) / 3)
+    shares = even + (1 - evenly) * softmax(masses)
+    parts = *zip(shares, mixtures, strict=True), (even * len(rest.weights) / 3, rest)
+    return heaviest(blend(*parts), MAX_GUESSED, 0)

@@ -29,11 +29,11 @@ FROZEN = 0.01
 _FREEZE_STEPS = 128
 
 
-def fits(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fits(model: Model, positions: np.ndarray, group: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Return the F-statistic at some positions, and the sampler's row for each best fit."""
-    values = quadratics(model, 0, positions)
+    values = quadratics(model, group, positions)
     linear, square = (values[:, LINEAR:SQUARE], values[:, SQUARE:OFFSET].reshape(-1, 4, 4))
-    ridge = 1e-12 * np.einsum("kii->k", square) + model.groups[0].scale[1] ** -2
+    ridge = 1e-12 * np.einsum("kii->k", square) + model.groups[group].scale[1] ** -2
     amplitudes = np.linalg.solve(square + ridge[:, None, None] * np.eye(4), linear[..., None])[
         ..., 0
     ]

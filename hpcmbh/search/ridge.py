@@ -10,10 +10,37 @@ import numpy as np
 from hpcmbh.likelihood.model import Model
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.waveform import COALESCENCE_TIME, END_BANDWIDTH, ETA
+from hpcmbh.sampling.target import POSITION
 from hpcmbh.search.annealer import fits
 
 _DRAWS, _POPULATION, _GENERATIONS = 1000, 36, 100
+_SURVEY_DRAWS, _BROAD_PEAKS = 8000, 24
 _MASS_SCATTER, _TIME_SCATTER = 0.25, 0.3  # in ln M, and in the merger's duration
+
+
+def _ridge_draws(
+    space: Space, position: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return positions with any mass ratio and spins, and about this total mass and time."""
+    shape, time = space.inspect(position[None])[0][0], space.index(COALESCENCE_TIME)
+    duration = space.waveform.coefficients(shape, space.grid.settings)[END_BANDWIDTH]
+    draws, scatter = space.draw(rng, count), rng.standard_normal((2, count))
+    etas = space.inspect(draws)[0][:, ETA]
+    draws[:, 0] = position[0] + 0.6 * np.log(etas / shape[ETA]) + _MASS_SCATTER * scatter[0]
+    draws[:, time] = position[time] + _TIME_SCATTER * duration * scatter[1]
+    draws[:, -2:] = position[-2:]
+    return draws
+
+
+def broad_peaks(
+    model: Model, space: Space, group: int, rng: np.random.Generator, row: np.ndarray
+) -> np.ndarray:
+    """Return the best few of many draws along a source's ridge, if it has one: its broad teeth."""
+    if space.waveform.axis == "time":
+        return np.zeros((0, len(row)))
+    draws = _ridge_draws(space, row[POSITION : POSITION + space.dimension], _SURVEY_DRAWS, rng)
+    values, rows = fits(model, draws[np.isfinite(space.inspect(draws)[1])], group)
+    return rows[np.argsort(-values)[:_BROAD_PEAKS]]
 
 
 def along_ridge(
@@ -22,13 +49,7 @@ def along_ridge(
     """Return the best masses, spins and time that differential evolution finds, at the same sky."""
     from scipy.optimize import differential_evolution  # slow to import
 
-    shape, time = space.inspect(position[None])[0][0], space.index(COALESCENCE_TIME)
-    duration = space.waveform.coefficients(shape, space.grid.settings)[END_BANDWIDTH]
-    draws, scatter = space.draw(rng, _DRAWS), rng.standard_normal((2, _DRAWS))
-    etas = space.inspect(draws)[0][:, ETA]
-    draws[:, 0] = position[0] + 0.6 * np.log(etas / shape[ETA]) + _MASS_SCATTER * scatter[0]
-    draws[:, time] = position[time] + _TIME_SCATTER * duration * scatter[1]
-    draws = draws[:, :-2]
+    draws = _ridge_draws(space, position, _DRAWS, rng)[:, :-2]
 
     def loss(columns: np.ndarray) -> np.ndarray:
         positions = np.column_stack([columns.T, np.tile(position[-2:], (columns.shape[1], 1))])
