@@ -10,7 +10,7 @@ demo: .venv/installed
 	UCX_TLS=self,sm $(BIN)/mpiexec.gforker -n $(RANKS) $(BIN)/hpcmbh run case-a -o runs/demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 lint: install
 	$(BIN)/ruff check .
