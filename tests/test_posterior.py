@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from analysed import Analysed
 
+from hpcmbh.campaign.analysis_checks import Check
 from hpcmbh.campaign.analysis_search import Search
 from hpcmbh.errors import InputError
 from hpcmbh.inference import blocks
+from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.simulation import simulate_job
 from hpcmbh.job.resolve import resolve
 
 QUICK = "sample.effective_samples=300", "search.chains=3"
@@ -125,6 +128,33 @@ def test_draws_that_cannot_be_refined_are_reweighted():
     )
     assert run.posterior["fast_likelihood"]["reweighted"] and run.posterior["converged"]
     assert inside(run.quantiles(0, run.truths[0], ["frequency"]))
+
+
+def test_a_faint_chirp_is_measured_among_undetectable_ones():
+    source = {"total_mass": 5e6, "mass_ratio": 0.5, "coalescence_time": "15 d", "inclination": 1.0}
+    source |= {"ecliptic_longitude": 1.0, "ecliptic_latitude": 0.3, "psi": 0.2, "phase": 1.0}
+    source["luminosity_distance"] = 5e5
+    job = {"data": {"duration": "20 d", "noise": "none", "injections": [source]}}
+    run = Analysed(job, *QUICK)
+    (found,) = run.sources
+    assert 9 < found["snr"] < blocks.ANCHOR_SNR and found["probability"] > 0.99
+    assert run.posterior["converged"] and run.posterior["source_count"]["mbhb"][2] > 0.05
+    assert inside(run.quantiles(0, run.truths[0], ["chirp_mass", "coalescence_time"]))
+
+
+def test_a_coupled_block_is_joined_to_the_one_that_it_overlaps_most(monkeypatch):
+    cross = np.random.default_rng(0).normal(size=(128, 5)) * [1, 0.01, 1, 1, 1]
+    monkeypatch.setattr(Check, "_measure", lambda *_: (0 * cross, cross))
+    job = resolve("mbhb-dwd")[0]
+    apart = [blocks.Block((), members) for members in ([0, 4], [1], [2], [3])]
+    free = blocks.Block((), [], {"dwd": (0, 1)})
+    check = Check(
+        Observation(job, simulate_job(job)[0]), None, [*apart, free], [np.ones((9, 3))] * 5
+    )
+    overlaps = np.eye(5)
+    assert check.joined(overlaps) is None
+    overlaps[[2, 4, 0, 1], [4, 2, 1, 0]] = 0.04, 0.04, 0.02, 0.02
+    assert [block.members for block in check.joined(overlaps)] == [[0, 2, 4], [1], [3], []]
 
 
 def test_a_step_limit_is_reported_as_not_converged():

@@ -1,8 +1,7 @@
 """Hold the draws to the exact likelihood, and say how to mend a fast one that errs."""
 
 import dataclasses
-import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -10,6 +9,7 @@ from scipy.special import softmax
 from hpcmbh.campaign.analysis_tasks import run_all
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.inference.blocks import Block
+from hpcmbh.inference.detection import clusters
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.verification import likelihood_errors
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
@@ -17,6 +17,8 @@ from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 # Anchored sources' cross terms have zero mean, and alter each only at second order. So they may
 # be this many times the tolerance.
 _LENIENCY = 3
+# Sources that overlap less than this cannot be the cause of such terms.
+_UNCOUPLED = 0.005
 # The exact likelihood is checked on as many draws as cost about this many samples of signal.
 _CHECK_COST, _CHECKED_DRAWS = 3e7, (16, 128)
 _TRAINING_DRAWS = 400
@@ -57,12 +59,14 @@ class Check:
         self._draws = list(draws)
         self.own, self.cross = self._measure(range(len(blocks)))
 
-    def _picked(self, index: int) -> np.ndarray:
-        draws = self._draws[index]
+    def _picked(self, draws: np.ndarray) -> np.ndarray:
         return draws[np.linspace(0, len(draws) - 1, self._count).round().astype(int)]
 
     def _measure(self, indices: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        blocks, draws = [self._blocks[i] for i in indices], [self._picked(i) for i in indices]
+        blocks, draws = (
+            [self._blocks[i] for i in indices],
+            [self._picked(self._draws[i]) for i in indices],
+        )
         return exact_errors(self._observation, self._runner, blocks, draws)
 
     def renew(self, blocks: Sequence[Block], draws: Sequence[np.ndarray]) -> None:
@@ -82,7 +86,9 @@ class Check:
         blocks = list(self._blocks)
         for index, block in enumerate(self._blocks):
             # With free sources, only a draw that has none shows the nodes' error.
-            errors = self.own[self._picked(index)[:, COUNT] == len(block.members), index]
+            errors = self.own[
+                self._picked(self._draws[index])[:, COUNT] == len(block.members), index
+            ]
             # A constant error changes no posterior, and the evidence is corrected for it.
             if block.members and len(errors) and errors.std() > self._tolerance / 3:
                 rows = sources_of(self._draws[index])[1]
@@ -94,38 +100,63 @@ class Check:
             blocks if any(a is not b for a, b in zip(blocks, self._blocks, strict=True)) else None
         )
 
-    def joined(self) -> list[Block] | None:
-        """Return the blocks with the anchored ones that turn out to be coupled made one, if any."""
-        limit, spreads = _LENIENCY * self._tolerance, self.cross.std(axis=0)
-        coupled = [not own.free and s > limit for own, s in zip(self._blocks, spreads, strict=True)]
-        if sum(coupled) < 2:
-            return None
-        members = sorted(
-            i for own in itertools.compress(self._blocks, coupled) for i in own.members
-        )
-        apart = [own for own, joins in zip(self._blocks, coupled, strict=True) if not joins]
-        return [Block(self._blocks[0].anchored, members), *apart]
+    @property
+    def _cross_scatter(self) -> np.ndarray:
+        """Each block's, unmoved by a rare draw in which a faint source lies on a loud one."""
+        deviations = abs(self.cross - np.median(self.cross, axis=0))
+        return np.asarray(np.quantile(deviations, 0.9, axis=0) / 1.645)
 
-    def count_shifts(self) -> np.ndarray:
-        """Return how far the exact ln L moves each block's mean count, as `assess` scales it."""
-        counts = np.transpose([self._picked(i)[:, COUNT] for i in range(len(self._blocks))])
-        weights = softmax(self.own + self.cross, axis=0)
+    def joined(self, overlaps: np.ndarray) -> list[Block] | None:
+        """Join each anchored block that turns out to be coupled to the one that it overlaps most.
+
+        Return all the blocks, unless there is none to join.
+        """
+        apart = [block for block in self._blocks if not block.free]
+        erring = self._cross_scatter[: len(apart)] > _LENIENCY * self._tolerance
+        links = np.eye(len(apart), dtype=bool)
+        for index in np.flatnonzero(erring):
+            most = np.array(
+                [overlaps[np.ix_(apart[index].members, b.members)].max() for b in apart]
+            )
+            most[index] = _UNCOUPLED
+            links[index, np.argmax(most)] = True
+        groups = clusters(links)
+        if len(groups) == len(apart):
+            return None
+        members = [sorted(i for index in group for i in apart[index].members) for group in groups]
+        return [Block(apart[0].anchored, own) for own in members] + self._blocks[len(apart) :]
+
+    def count_shifts(self, quantile: float = 1.0) -> np.ndarray:
+        """Return how far the exact ln L moves each block's mean count, as `assess` scales it.
+
+        Errors are capped at this quantile of theirs.
+        """
+        counts = np.transpose([self._picked(draws)[:, COUNT] for draws in self._draws])
+        errors = self.own + self.cross
+        weights = softmax(np.minimum(errors, np.quantile(errors, quantile, axis=0)), axis=0)
         shifts = np.sum(weights * counts, axis=0) - counts.mean(axis=0)
         return np.asarray(abs(shifts) / np.maximum(counts.std(axis=0), 1))
 
-    def unmended(self, catalogued: np.ndarray) -> tuple[float, list[int]]:
+    @property
+    def miscounted(self) -> np.ndarray:
+        """Whether the exact ln L moves each block's count by too much for an error bar."""
+        return self.count_shifts(0.95) > _WORST_COUNT_SHIFT  # one rare draw proves nothing
+
+    def unmended(self, catalogued: Mapping[int, np.ndarray]) -> tuple[float, list[int]]:
         """Return the worst scatter, and the blocks to reweight for it: none if it is tolerable.
 
-        A block with nothing ``catalogued`` gives only a count, and is judged by that.
+        ``catalogued`` has the draws of those sources alone, for each block that has any. All the
+        other sources give only a count, and are judged by that.
         """
-        # A rare draw in which a faint source lies on a loud one's errors is no reason to reweight.
-        deviations = abs(self.cross - np.median(self.cross, axis=0))
-        own, cross = self.own.std(axis=0), np.quantile(deviations, 0.9, axis=0) / 1.645
-        erring = np.where(
-            catalogued, own > self._tolerance, self.count_shifts() > _WORST_COUNT_SHIFT
-        )
-        leniency = np.array([1 if block.free else _LENIENCY for block in self._blocks])
-        coupled = catalogued & (cross > self._tolerance * leniency)
+        own, cross = self.own.std(axis=0), self._cross_scatter
+        erring, coupled = self.miscounted, np.zeros(len(own), bool)
+        for index, draws in catalogued.items():
+            block = self._blocks[index]
+            if block.free and not erring[index]:
+                picked = [self._picked(draws)]
+                own[index] = exact_errors(self._observation, self._runner, [block], picked)[0].std()
+            erring[index] |= own[index] > self._tolerance
+            coupled[index] = cross[index] > self._tolerance * (1 if block.free else _LENIENCY)
         involved = erring | (coupled.any() & (cross > self._tolerance / 2))
         worst = np.maximum(own, cross * coupled)[involved].max(initial=0)
         return float(worst), np.flatnonzero(involved).tolist()

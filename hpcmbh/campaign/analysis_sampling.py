@@ -22,7 +22,7 @@ from hpcmbh.campaign.runner import Runner
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.inference.blocks import ANCHOR_SNR, Block
-from hpcmbh.inference.catalogue import stacked
+from hpcmbh.inference.catalogue import UNLABELLED, catalogued_only, stacked
 from hpcmbh.inference.detection import clusters, overlaps
 from hpcmbh.inference.posterior import Sampled, free_detections, tabulate
 from hpcmbh.inference.review import review_draws
@@ -33,7 +33,7 @@ from hpcmbh.sampling.evidence import log_mean
 from hpcmbh.seeds import generator
 
 # Sources whose errors overlap more than this are sampled together.
-_COUPLED = 0.01
+_COUPLED = 0.05
 _REFINEMENTS, _MOST_TRAPS, _GUESSES = 3, 4, 24
 COUNT_ERROR, WORST_COUNT_ERROR = 0.04, 0.15
 """The Monte Carlo error aimed for in the mean number of sources of a kind, and the most allowed.
@@ -93,15 +93,17 @@ class Sampling:
             guesses += _distinct([peak for peak in peaks if peak[0] < ANCHOR_SNR**2 / 2])
         return counts, guesses
 
+    def _overlaps(self) -> np.ndarray:
+        anchored = [own.source for own in self._anchored]
+        if len(anchored) < 2:
+            return np.eye(len(anchored))
+        return np.asarray(run_one(self._runner, overlaps, "overlaps", anchored, 0)["overlaps"])
+
     def _blocks(self) -> list[Block]:
         anchored, (free, guesses) = [own.source for own in self._anchored], self._free()
-        groups = [list(range(len(anchored)))] if anchored else []
         if self._observation.samples_level:  # the level depends on every source
             return [Block(anchored, range(len(anchored)), free, guesses)]
-        if len(anchored) > 1:
-            measured = run_one(self._runner, overlaps, "overlaps", anchored, 0)
-            groups = clusters(measured["overlaps"] > _COUPLED)
-        blocks = [Block(anchored, group) for group in groups]
+        blocks = [Block(anchored, group) for group in clusters(self._overlaps() > _COUPLED)]
         return blocks + [Block(anchored, [], free, guesses)] * bool(free or not blocks)
 
     def _start(self, blocks: Sequence[Block]) -> None:
@@ -127,8 +129,11 @@ class Sampling:
         known = [detection.source for detection in self._anchored]
         sources = known + [self._observation.source(record) for record in loud]
         groups = [range(len(sources))[::-1]]
-        gains = refit(self._observation, self._runner, sources, groups, known, rough=True)
-        if min(gains[index] for index in range(len(known), len(sources))) < ANCHOR_SNR**2 / 4:
+        fits = refit(self._observation, self._runner, sources, groups, known, rough=True)
+        if (
+            min(fits[i]["significance"] for i in range(len(known), len(sources)))
+            < ANCHOR_SNR**2 / 4
+        ):
             self._misled = True  # the tiles have a false peak, for the exact check to deal with
             return False
         self._runner.say("the sampler found a loud source that the search had not; starting again")
@@ -196,10 +201,21 @@ class Sampling:
             return True
         return False
 
+    def _catalogued(self) -> dict[int, np.ndarray]:
+        """Return the draws of the catalogued sources alone, for each block that has any."""
+        tables = {}
+        for index, (own, draws) in enumerate(zip(self.ladders, self._draws, strict=True)):
+            labels = self._verdicts[index]["labels"]
+            if UNLABELLED not in labels:
+                tables |= {index: draws} if len(labels) else {}
+            elif labels.max() != UNLABELLED:
+                task = own.block, own.nodes, draws, labels
+                tables[index] = run_one(self._runner, catalogued_only, "labelling", *task)["draws"]
+        return tables
+
     def _reweight(self) -> None:
         """Correct the draws of the blocks that still err, by the exact likelihood of every one."""
-        catalogued = np.array([(verdict["labels"] >= 0).any() for verdict in self._verdicts])
-        spread, involved = self._check.unmended(catalogued)
+        spread, involved = self._check.unmended(self._catalogued())
         if not involved:
             return
         self._runner.say(f"the fast ln L errs by {spread:.2g}; reweighting by the exact one")
@@ -207,7 +223,8 @@ class Sampling:
         blocks = [self.ladders[index].block for index in involved]
         for _ in range(_REFINEMENTS):
             self._converge(margin)
-            draws = [self._draws[index] for index in involved]
+            tables = {} if self._check.miscounted.any() else self._catalogued()
+            draws = [tables.get(index, self._draws[index]) for index in involved]
             own, cross = exact_errors(self._observation, self._runner, blocks, draws)
             rng = generator(self._observation.job.seed, "reweighting")
             picks = resampled((own + cross / 2).sum(axis=1), self._sample.ladders, rng)
@@ -238,7 +255,7 @@ class Sampling:
                 continue
             blocks = [ladders.block for ladders in self.ladders]
             self._check = Check(self._observation, self._runner, blocks, self._draws)
-            if (joined := self._check.joined()) is None:
+            if (joined := self._check.joined(self._overlaps())) is None:
                 break
             self._runner.say("some sources affect each other; sampling them together")
             self._burn_in(joined)
@@ -294,7 +311,7 @@ class Sampling:
             "r_hat": max(verdict["r_hat"] for verdict in self._verdicts),
             "source_count_error": np.hypot(
                 max(verdict["count_error"] for verdict in self._verdicts),
-                0.0 if self._reweighted else self._check.count_shifts().max(),
+                0.0 if self._check.miscounted.any() else self._check.count_shifts().max(),
             ),
             "steps": sum(ladders.steps for ladders in self.ladders),
             **tempering(self.ladders),

@@ -38,9 +38,11 @@ _TOO_LOUD, _MANY_SOURCES = 1.5, 50
 _LOOKALIKE, _CHALLENGES = 0.15, 3
 # The tiles' F may be a little below the exact one.
 _ALLOWANCE = 0.95
-# How many standard deviations one source must be able to shift another for them to be refitted
-# together: between passes, where only a ghost would matter, and at the end.
-_SHIFT_BETWEEN_PASSES, _SHIFT_AT_END = 2.0, 0.2
+# By how many standard deviations others must have shifted a source for it to be refitted: between
+# passes, where only a ghost would matter, and at the end.
+_SHIFT_BETWEEN_PASSES, _SHIFT_AT_END = 3.0, 0.2
+# Sources that overlap this much are refitted in turn on one worker; the rest are side by side.
+_ENTANGLED, _REFIT_ROUNDS = 0.1, 4
 
 
 @dataclass
@@ -59,16 +61,13 @@ def refit(
     groups: Sequence[Sequence[int]],
     known: Sequence[Source],
     rough: bool = False,
-) -> dict[int, float]:
-    """Polish each group of sources on a worker, in place. Return each one's significance."""
-    gains = {}
-    for result in run_all(runner, fit, "polishing", [(sources, g, known, rough) for g in groups]):
-        for index, record in result.items():
-            sources[int(index)], gains[int(index)] = (
-                observation.source(record),
-                record["significance"],
-            )
-    return gains
+) -> dict[int, dict[str, Any]]:
+    """Polish each group of sources on a worker, in place. Return what `fit` says of each."""
+    results = run_all(runner, fit, "polishing", [(sources, g, known, rough) for g in groups])
+    fits = {int(index): record for result in results for index, record in result.items()}
+    for index, record in fits.items():
+        sources[index] = observation.source(record)
+    return fits
 
 
 class Search:
@@ -108,17 +107,15 @@ class Search:
         while not self._search() or self._revise(final=True):
             pass
         if len(self.detections) > 1 or self.observation.estimates_noise or self._observer.revisions:
-            self._refit_linked(0, _SHIFT_AT_END)
+            self._settle()
         self._observer.drop_later_mergers(self.sources)
 
     def _search(self) -> bool:
         """Run passes until one finds nothing, or the prior is full. Return False if revised."""
         stretches = self.observation.stretches()
         # A month that was quiet stays so, whatever is revised, unless it is at an edge.
-        stretches = [s for s in stretches if s.mergers not in self._quiet]
-        inner = [stretch.mergers for stretch in self.observation.stretches() if stretch.mergers][
-            1:-1
-        ]
+        inner = [stretch.mergers for stretch in stretches if stretch.mergers][1:-1]
+        stretches = [stretch for stretch in stretches if stretch.mergers not in self._quiet]
         if stretches:
             self.thresholds = run_one(self._runner, threshold, "threshold")
         while True:
@@ -135,7 +132,8 @@ class Search:
             # A source that is cut off leaves ghosts, so this cannot wait for the last pass.
             if self._revise(final=False):
                 return False
-            run_one(self._runner, refuse_aliases, "reviewing", self.sources)
+            if self.observation.file_cadence:
+                run_one(self._runner, refuse_aliases, "reviewing", self.sources)
             # Subtracting a merger changes nothing in a month that was already quiet.
             stretches = [s for s in stretches if s in candidates or s.mergers is None]
 
@@ -156,7 +154,7 @@ class Search:
         """Refit the sources under the priors that their draws call for. Return if those are new."""
         adopted = self._observer.adopt(revision, "sampling")
         if adopted:
-            self._refit_linked(0, _SHIFT_AT_END)
+            self._settle()
         return adopted
 
     def check_noise(self, explicable: float = 0.0) -> dict[str, Any]:
@@ -224,15 +222,15 @@ class Search:
             candidates = list(itertools.compress(candidates, kept))
         sources = found + [candidate.source for candidate in candidates]
         groups = [[index] for index in range(len(found), len(sources))]
-        gains = refit(self.observation, self._runner, sources, groups, found, rough=True)
+        fits = refit(self.observation, self._runner, sources, groups, found, rough=True)
         for (index,), candidate in zip(groups, candidates, strict=True):
             candidate.source, kind = sources[index], sources[index].waveform.kind
-            if gains[index] > self.thresholds[kind] and self._room(kind):
+            if fits[index]["significance"] > self.thresholds[kind] and self._room(kind):
                 self.detections.append(candidate)
                 self._runner.say(f"found source {len(self.detections)} ({kind})")
         added = len(self.detections) > len(found)
         if added and len(self.detections) > 1:
-            self._refit_linked(len(found), _SHIFT_BETWEEN_PASSES)
+            self._settle(len(found))
         return added
 
     def _challenge(self, stretches: list[Stretch], number: int) -> None:
@@ -259,25 +257,32 @@ class Search:
                     self.detections.append(rival)
                     return
 
-    def _refit_linked(self, first_new: int, shift: float) -> None:
-        """Refit sources together with the new ones that can shift them, and drop any ghosts."""
-        sources = self.sources
+    def _settle(self, first_new: int | None = None) -> None:
+        """Refit the sources that new ones have shifted, or else all, and drop any ghosts."""
+        sources, known, final = self.sources, self.sources, first_new is None
         if not sources:
             return
-        measured = run_one(self._runner, overlaps, "overlaps", sources, first_new)
+        measured = run_one(self._runner, overlaps, "overlaps", sources, first_new or 0)
         between = np.triu(measured["overlaps"], 1)
         if between.max() > _LOOKALIKE:
             self._lookalikes = np.unravel_index(np.argmax(between), between.shape)
-        louder = np.maximum.outer(measured["snrs"], measured["snrs"])
-        if shift == _SHIFT_AT_END:  # each is already fitted but for errors of the order of noise
-            louder = np.full_like(louder, 10.0)
-        groups = clusters(measured["overlaps"] * louder > shift)
-        groups = [group for group in groups if len(group) > 1 or shift == _SHIFT_AT_END]
-        gains = refit(self.observation, self._runner, sources, groups, self.sources)
+        between += between.T
+        entangled, fits = clusters(between > _ENTANGLED), {}
+        moves = measured["snrs"] * (np.arange(len(sources)) >= (first_new or 0))
+        for done in range(_REFIT_ROUNDS):
+            shifts = np.linalg.norm(between * moves, axis=1)
+            due = shifts > (_SHIFT_AT_END if final else _SHIFT_BETWEEN_PASSES)
+            groups = [group for group in entangled if due[group].any() or (final and not done)]
+            latest = refit(self.observation, self._runner, sources, groups, known)
+            moves[:] = [latest[i]["moved"] if i in latest else 0 for i in range(len(sources))]
+            fits |= latest
+            for group in groups:  # `fit` has settled these among themselves
+                between[np.ix_(group, group)] = 0
         for detection, source in zip(self.detections, sources, strict=True):
             detection.source = source
         self.detections = [
-            detection
-            for index, detection in enumerate(self.detections)
-            if gains.get(index, np.inf) > self.thresholds[detection.source.waveform.kind]
+            own
+            for index, own in enumerate(self.detections)
+            if index not in fits
+            or fits[index]["significance"] > self.thresholds[own.source.waveform.kind]
         ]

@@ -8,6 +8,7 @@ import numpy as np
 from hpcmbh.inference.blocks import ANCHOR_SNR, Block, block_model
 from hpcmbh.inference.observation import Observation
 from hpcmbh.likelihood.model import Model, quadratics, source_at
+from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import group_counts
 from hpcmbh.sampling.target import (
     AMPLITUDES,
@@ -113,6 +114,26 @@ def label(
     for group in range(len(block.members), len(block.kinds)):
         _label_free(block_model(observation, block, nodes), group, draws, rows, owners, labels)
     return labels
+
+
+def catalogued_only(
+    observation: Observation,
+    block: Block,
+    nodes: Mapping[str, Any],
+    draws: np.ndarray,
+    labels: np.ndarray,
+) -> dict[str, Any]:
+    """Return the ``draws`` without their unlabelled sources, and with the ln L of what is left."""
+    chain, (owners, rows) = Chain(block_model(observation, block, nodes)), sources_of(draws)
+    owners, rows = owners[labels != UNLABELLED], rows[labels != UNLABELLED]
+    states, parts = (
+        np.zeros_like(draws),
+        np.split(rows, np.searchsorted(owners, range(1, len(draws)))),
+    )
+    for state, draw, own in zip(states, draws, parts, strict=True):
+        state[:] = chain.place(own)[: len(state)]
+        state[SIGMA] = draw[SIGMA]
+    return {"draws": states}
 
 
 def _trap(

@@ -100,10 +100,11 @@ def fit(
 ) -> dict[str, Any]:
     """Polish the chosen sources in turn, each given all the others, until none gains any more.
 
-    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L,
-    and a ``significance``, which is less where the residual is louder than the noise curve.
+    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L, a
+    ``significance``, which is less where the residual is louder than the noise curve, and how far
+    it ``moved``, in standard deviations.
     """
-    sources, results = list(sources), {}
+    sources, results, rises = list(sources), {}, dict.fromkeys(chosen, 0.0)
     residual = observation.residual(sources).copy()
     for cycle in range(_REFIT_CYCLES):
         improvement = 0.0
@@ -117,10 +118,12 @@ def fit(
             )
             gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
             residual -= observation.spectrum(sources[i])
-            results[str(i)] = sources[i].record() | {"gain": gain}
-            results[str(i)]["significance"] = gain / _local_noise(
-                observation, product, residual, sources[i]
-            )
+            rises[i] += max(gain - before, 0)
+            results[str(i)] = sources[i].record() | {
+                "gain": gain,
+                "significance": gain / _local_noise(observation, product, residual, sources[i]),
+                "moved": np.sqrt(2 * rises[i]),
+            }
             improvement = max(improvement, gain - before)
         if len(chosen) == 1 or improvement < _SETTLED_GAIN:
             break
@@ -162,7 +165,7 @@ def overlaps(
 
 
 def clusters(linked: np.ndarray) -> list[list[int]]:
-    """Return the sets of indices that a symmetric boolean matrix connects."""
+    """Return the sets of indices that a boolean matrix connects."""
     from scipy.sparse.csgraph import connected_components
 
     count, labels = connected_components(linked)
