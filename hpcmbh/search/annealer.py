@@ -94,10 +94,12 @@ class Annealer:
         """Return the heat at which the source seems no louder than this (Eq. 56)."""
         return max(1.0, float(self.source[POWER]) / effective_snr**2)
 
-    def reshape(self, heat: float) -> np.ndarray:
+    def reshape(self, heat: float, hold_sky: bool = False) -> np.ndarray:
         """Fit the moves to the Fisher matrix where the chain is, and return its covariance."""
         group = self.model.groups[0]
-        covariance = group.covariance(group.curvature(self.source), 1 / heat)
+        curvature = group.curvature(self.source)
+        curvature[[-2, -1], [-2, -1]] += hold_sky * 1e6 * heat
+        covariance = group.covariance(curvature, 1 / heat)
         set_covariance(self._chain.proposals[0], covariance, self._on_island)
         return covariance
 

@@ -122,9 +122,10 @@ def _other_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, n
     count = _CLIMBED_SKIES * (1 if merges else 4) if peak[0] > _WORTH_CLIMBING else 1
     for start in chain.any_sky(position, count)[1:]:
         climber.start(start[None])
-        for _ in range(3):
+        # Until the masses and time suit this sky, every step would lead back to the old one.
+        for hold_sky in (True, False, False):
             if climber.best_log_likelihood > 0:
-                climber.reshape(4 * heat)
+                climber.reshape(4 * heat, hold_sky)
                 climber.run(64, heat / 2)
         if climber.best_log_likelihood > peak[0]:
             peak = climber.best_log_likelihood, climber.best
