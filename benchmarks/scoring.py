@@ -31,14 +31,14 @@ class Score(NamedTuple):
         return ", ".join(words + ["NOT CONVERGED"] * (not self.converged))
 
 
-def _on_boundary(truth):
+def _on_boundary(truth, prior):
     """Name the parameters whose truth no draw can lie beyond."""
     names = []
     if math.sin(truth["inclination"]) < 1e-3:
         names += ["inclination", "luminosity_distance"]
     if math.cos(truth["ecliptic_latitude"]) < 1e-3:
         names += ["ecliptic_latitude", "ecliptic_longitude"]
-    if truth.get("mass_ratio") == 1:
+    if "mass_ratio" in prior and np.isclose(truth["mass_ratio"], prior["mass_ratio"], 1e-4).any():
         names += ["mass_ratio", "mass_1", "mass_2", "total_mass", "reduced_mass"]
     return names
 
@@ -48,7 +48,8 @@ def score(run, truths):
     pairs, ranks = match(run.sources, truths), []
     for index, own in sorted(pairs.items()):
         draws, truth = run.draws(index), truths[own].parameters
-        names = (truth.keys() & draws.keys()) - {*_UNTESTED, *_on_boundary(truth)}
+        prior = run.job["sources"][truths[own].kind]["prior"]
+        names = (truth.keys() & draws.keys()) - {*_UNTESTED, *_on_boundary(truth, prior)}
         shares = {name: np.mean(draws[name] < truth[name]) for name in sorted(names)}
         worst = max(shares, key=lambda name: abs(shares[name] - 0.5))
         ranks.append((run.sources[index].snr, worst, shares[worst]))

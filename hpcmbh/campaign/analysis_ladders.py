@@ -102,13 +102,13 @@ class Ladders:
                 # These sweeps are quick and mix well unaided; each swap makes split rungs wait.
                 interval *= 4
             sweeps -= sweeps % -max(thinning, interval)
-        # Heat only dissolves free sources, which takes few sweeps.
-        orders, pace = {}, (sweeps, thinning, self.learning, interval, not self.block.members)
+        brief_heat = not self.block.members  # heat only dissolves free sources, which is quick
+        orders, pace = {}, (sweeps, thinning, self.learning, interval, brief_heat)
         for ladder, (last, lessons) in enumerate(zip(self.outcomes, self.lessons, strict=True)):
             name = f"{self._name}/round-{self._rounds}/ladder-{ladder}"
             stream = f"{list(self.block.members)}/{self.block.fineness}/{self._rounds}/{ladder}"
-            state = last["temperatures"], last["states"], lessons
-            orders[name] = Round(self._job.seed, stream, *state, *pace)
+            temperatures, states = last["temperatures"], last["states"]
+            orders[name] = Round(self._job.seed, stream, temperatures, states, lessons, *pace)
         return orders
 
     def absorb(self, outcomes: list[dict[str, Any]]) -> None:

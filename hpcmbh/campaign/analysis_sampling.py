@@ -203,7 +203,7 @@ class Sampling:
 
     def _catalogued(self) -> dict[int, np.ndarray]:
         """Return the draws of the catalogued sources alone, for each block that has any."""
-        tables = {}
+        tables: dict[int, np.ndarray] = {}
         for index, (own, draws) in enumerate(zip(self.ladders, self._draws, strict=True)):
             labels = self._verdicts[index]["labels"]
             if UNLABELLED not in labels:

@@ -267,7 +267,7 @@ class Search:
         if between.max() > _LOOKALIKE:
             self._lookalikes = np.unravel_index(np.argmax(between), between.shape)
         between += between.T
-        entangled, fits = clusters(between > _ENTANGLED), {}
+        entangled, fits = clusters(between > _ENTANGLED), dict[int, dict[str, Any]]()
         moves = measured["snrs"] * (np.arange(len(sources)) >= (first_new or 0))
         for done in range(_REFIT_ROUNDS):
             shifts = np.linalg.norm(between * moves, axis=1)

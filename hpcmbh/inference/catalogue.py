@@ -27,6 +27,8 @@ SAME_SOURCE_OVERLAP = 0.4
 _FAINTEST_SNR = 3.0
 _LEAST_PROBABILITY = 0.5
 _TRIES = 6
+# A poll of this many sources rules out most examples, at a fraction of the cost.
+_POLLED = 150
 _PEAK_WIDTH, _TRAPPED = 1e-3, 0.04
 
 
@@ -93,6 +95,11 @@ def _label_free(
         # The louder draws of a source are its more typical ones.
         by_power = left[np.argsort(-rows[left, POWER], kind="stable")]
         example = rows[by_power[int(len(draws) * (0.1 + 0.07 * failures))]]
+        some = rows[left[:: len(left) // _POLLED + 1]]
+        share = np.mean(_overlaps(model, group, some, example) > SAME_SOURCE_OVERLAP)
+        if share * len(left) < _LEAST_PROBABILITY * len(draws) / 2:
+            failures += 1
+            continue
         overlaps = _overlaps(model, group, rows[left], example)
         close = left[np.argsort(-overlaps, kind="stable")][: np.sum(overlaps > SAME_SOURCE_OVERLAP)]
         close = close[np.unique(owners[close], return_index=True)[1]]

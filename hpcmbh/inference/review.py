@@ -78,6 +78,7 @@ def review_fits(observation: Observation, sources: Sequence[Source], final: bool
     confined = confined and mergers.prior["coalescence_time"][1] <= grid.end + grid.cadence
     cut, stale, sharp = set[Edge](), [], observation.sharp
     may_sharpen = bool(grid.ramp) and not sharp and "mbhb" in observation.waveforms
+    may_sharpen = may_sharpen and (final or any(merges_in_ramp(grid, own) for own in sources))
     may_sharpen = may_sharpen and edge_leakage(observation, sources) < _TOLERABLE_LEAKAGE
     for source in sources:
         late = confined and needs_later_mergers([source], grid.end - _LAST_DAYS)
