@@ -28,7 +28,7 @@ class Case(NamedTuple):
     @property
     def size(self):
         """How many times its reference's work its size explains."""
-        other = CASES[self.reference or "phenomd"]
+        other = CASES[self.reference]
         ours, theirs = (resolve(case.job)[0].data.size for case in (self, other))
         return max(ours / theirs, len(self.snrs) / len(other.snrs), 1)
 

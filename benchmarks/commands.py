@@ -12,7 +12,7 @@ HPCMBH = BIN / "hpcmbh"
 # A child's peak memory starts at its parent's, so a small process stands in between.
 _WATCHER = """
 import resource, subprocess, sys
-status = subprocess.run(sys.argv[1:], stdout=sys.stderr).returncode
+status = subprocess.run(["timeout", "1200", *sys.argv[1:]], stdout=sys.stderr).returncode
 print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -53,5 +53,16 @@ def timed(folder, *command, **environment):
         )
         seconds = time.perf_counter() - started
     status, kilobytes = map(int, told.split())
-    error = f"FAILED: {log.read_text().splitlines()[-1]}" if status else ""
+    error = f"FAILED ({status}): {log.read_text().splitlines()[-1]}" if status else ""
     return Timing(seconds, kilobytes / 1024, error)
+
+
+def ways_to_run(job, folder, data=None):
+    """Return the commands that run a job on two workers: by the command line, MPI and Python."""
+    usual = HPCMBH, "run", job, "-o", folder, *(["--data", data] if data else [])
+    call = f"import hpcmbh; hpcmbh.run({job!r}, {folder!r}, data={data!r}, workers=2)"
+    return {
+        "": (*usual, "-n", 2),
+        "on three MPI ranks": ("env", "UCX_TLS=self,sm", BIN / "mpiexec.gforker", "-n", 3, *usual),
+        "from Python": (sys.executable, "-c", call),
+    }

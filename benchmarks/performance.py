@@ -12,10 +12,12 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 from cases import CASES
-from commands import BIN, HPCMBH, Row, Timing, timed
+from commands import HPCMBH, Row, Timing, timed, ways_to_run
 from ldc_blind import blind
 from scoring import score
 
@@ -28,12 +30,17 @@ HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "performance.md"
 HEAD = "| Work | Wall, s | Memory, MB | Over size | Result |\n|---|--:|--:|--:|---|"
 TWO = "-n", 2
+OTHER_WAYS = "on three MPI ranks", "from Python"
 CAMPAIGN = {
     "detector": "michelson",
     "data": {"duration": "20 d", "cadence": 600, "draw": 1000, "snr": [15, 100]},
     "sources": {"mbhb": {"count": 0}, "dwd": {"count": 1, "prior": {"frequency": [4e-4, 5e-4]}}},
     "search": {"chains": 2},
 }
+
+
+def _stem(name):
+    return re.sub(r"\W+", "-", name.strip())
 
 
 def _scored(folder, name, timing, truths=None):
@@ -45,15 +52,11 @@ def _scored(folder, name, timing, truths=None):
 
 def shipped(folder, _options):
     """The shipped jobs, through each interface"""
-    python = "import hpcmbh; hpcmbh.run('case-a', 'python', workers=2)"
-    mpi = BIN / "mpiexec.gforker", "-n", 3, HPCMBH, "run", "case-a", "-o", "mpi"
-    for name in ("case-a", "case-b", "two-binaries", "mbhb-dwd"):
-        timing = timed(folder, HPCMBH, "run", name, "-o", name, *TWO)
-        yield Row(f"`run {name}`", _scored(folder, name, timing), timing)
-    timing = timed(folder, *mpi, UCX_TLS="self,sm")
-    yield Row("`run case-a` on three MPI ranks", _scored(folder, "mpi", timing), timing)
-    timing = timed(folder, sys.executable, "-c", python)
-    yield Row('`hpcmbh.run("case-a")` from Python', _scored(folder, "python", timing), timing)
+    runs = [(job, "") for job in ("case-a", "case-b", "two-binaries", "mbhb-dwd")]
+    for job, way in runs + [("case-a", way) for way in OTHER_WAYS]:
+        name = _stem(f"{job} {way}")
+        timing = timed(folder, *ways_to_run(job, name)[way])
+        yield Row(f"`run {job}` {way}".strip(), _scored(folder, name, timing), timing)
     longer = "--set", "sample.effective_samples=20000"
     timing = timed(folder, HPCMBH, "run", "case-a", "-o", "long", *TWO, *longer)
     yield Row("`run case-a` to ten times the ESS", _scored(folder, "long", timing), timing)
@@ -68,18 +71,24 @@ def untuned(folder, options):
     for name, case in CASES.items():
         if not re.search(options.only or "", name):
             continue
-        stem, job = re.sub(r"\W+", "-", name), case.scaled() | {"seed": options.seed}
+        stem, job = _stem(name), case.scaled() | {"seed": options.seed}
         (folder / f"{stem}.yaml").write_text(json.dumps(job))
-        arguments, truths = [f"{stem}.yaml"], None
+        given, data, truths = f"{stem}.yaml", None, None
         if case.blind:
-            hpcmbh.simulate(job, folder / f"{stem}.h5")
-            arguments = [case.blind, "--data", f"{stem}.h5"]
+            given, data = case.blind, f"{stem}.h5"
+            hpcmbh.simulate(job, folder / data)
             truths = [Truth(**own) for own in simulate_job(resolve(job)[0])[1]]
-        timing = timed(folder, HPCMBH, "run", *arguments, "-o", stem, *TWO)
-        seconds[name] = timing.seconds
-        explained = seconds.get(case.reference, 0) * case.size
-        slowdown = timing.seconds / explained if explained else None
-        yield Row(name, _scored(folder, stem, timing, truths), timing, slowdown)
+        for way in ("", *(() if case.reference else OTHER_WAYS)):
+            run = _stem(f"{stem} {way}")
+            timing = timed(folder, *ways_to_run(given, run, data)[way])
+            explained = seconds.get(case.reference or name, 0) * (
+                case.size if case.reference else 1
+            )
+            seconds.setdefault(name, timing.seconds)
+            slowdown = timing.seconds / explained if explained else None
+            yield Row(
+                f"{name} {way}".strip(), _scored(folder, run, timing, truths), timing, slowdown
+            )
 
 
 def campaigns(folder, _options):
@@ -145,6 +154,15 @@ def engine(_folder, options):
     yield from speed.rows(options.peers)
 
 
+def _guarded(rows):
+    """Keep one part's fault from losing the rest of the table."""
+    try:
+        yield from rows
+    except Exception as error:
+        traceback.print_exc()
+        yield Row("The rest of this part", f"FAILED: {type(error).__name__}")
+
+
 def main():
     parts = {
         part.__name__: part for part in (engine, shipped, challenge, untuned, campaigns, files)
@@ -160,19 +178,23 @@ def main():
     chosen = options.parts or (["untuned"] if options.only else list(parts))
     if not options.peers and {"engine", "challenge"} & set(chosen):
         parser.error("give --peers, or choose --parts without engine and challenge")
-    lines = [HEAD]
+    lines, started = [HEAD], time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         for part in map(parts.get, chosen):
             lines.append(str(Row(f"**{part.__doc__}**")))
-            for row in part(folder, options):
+            for row in _guarded(part(folder, options)):
                 lines.append(str(row))
                 print(row, flush=True)
+    minutes = (time.perf_counter() - started) / 60
+    lines.append(str(Row("**All of the above**", f"{minutes:.0f} minutes")))
+    print(lines[-1])
     if not (options.parts or options.only):
         table = re.compile(r"^\| Work \|.*?\n\n", re.MULTILINE | re.DOTALL)
         PAGE.write_text(table.sub(lambda _: "\n".join(lines) + "\n\n", PAGE.read_text(), 1))
+    return any("FAILED" in line for line in lines)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
