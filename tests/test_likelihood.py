@@ -12,10 +12,12 @@ from hpcmbh.data.stream import Stream
 from hpcmbh.inference.blocks import Block, block_model, build_nodes
 from hpcmbh.inference.observation import Observation, Stretch
 from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.inference.verification import strays
 from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
+from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import fits
 
@@ -113,6 +115,22 @@ def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
         assert fast == pytest.approx(
             product.log_likelihood(observation.data - references, change), abs=0.1
         )
+
+
+@pytest.mark.parametrize("coarse", [False, True])
+def test_draws_that_the_nodes_cannot_represent_are_found_however_few(coarse):
+    quiet, space = noise_only("phenomd")
+    source = drawn(quiet, space, np.random.default_rng(9), 300.0)
+    stream = dataclasses.replace(quiet.stream, strain=quiet.grid.series([source]))
+    observation, block = (
+        Observation(quiet.job, stream),
+        Block([source], [0], fineness=0.003**coarse),
+    )
+    nodes = build_nodes(observation, block)
+    chain = Chain(block_model(observation, block, nodes))
+    rows = np.vstack([nodes["patches"]["0"]["starts"][:20], *[row_of(space, source)] * 2000])
+    draws = np.array([chain.place(row[None]).copy() for row in rows])
+    assert list(strays(observation, block, nodes, draws)) == ["0"] * coarse
 
 
 def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():

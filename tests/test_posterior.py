@@ -154,7 +154,7 @@ def test_a_coupled_block_is_joined_to_the_one_that_it_overlaps_most(monkeypatch)
     overlaps = np.eye(5)
     assert check.joined(overlaps) is None
     overlaps[[2, 4, 0, 1], [4, 2, 1, 0]] = 0.04, 0.04, 0.02, 0.02
-    assert [block.members for block in check.joined(overlaps)] == [[0, 2, 4], [1], [3], []]
+    assert check.joined(overlaps) == [[0, 2, 4], [1], [3]]
 
 
 def test_a_step_limit_is_reported_as_not_converged():

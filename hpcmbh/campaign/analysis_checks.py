@@ -14,7 +14,7 @@ from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.verification import likelihood_errors
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 
-# Anchored sources' cross terms have zero mean, and alter each only at second order. So they may
+# The terms between blocks have zero mean, and alter each source only at second order. So they may
 # be this many times the tolerance.
 _LENIENCY = 3
 # Sources that overlap less than this cannot be the cause of such terms.
@@ -93,7 +93,10 @@ class Check:
             if block.members and len(errors) and errors.std() > self._tolerance / 3:
                 rows = sources_of(self._draws[index])[1]
                 visited = [rows[rows[:, GROUP] == group] for group in range(len(block.members))]
-                training = [own[:: len(own) // _TRAINING_DRAWS + 1] for own in visited]
+                training = [
+                    np.vstack([*block.training[i : i + 1], own[:: len(own) // _TRAINING_DRAWS + 1]])
+                    for i, own in enumerate(visited)
+                ]
                 fineness = 3 * block.fineness
                 blocks[index] = dataclasses.replace(block, fineness=fineness, training=training)
         return (
@@ -101,18 +104,23 @@ class Check:
         )
 
     @property
-    def _cross_scatter(self) -> np.ndarray:
-        """Each block's, unmoved by a rare draw in which a faint source lies on a loud one."""
-        deviations = abs(self.cross - np.median(self.cross, axis=0))
-        return np.asarray(np.quantile(deviations, 0.9, axis=0) / 1.645)
+    def _coupling(self) -> np.ndarray:
+        """Each block's cross terms' scatter a source, over what is tolerable.
 
-    def joined(self, overlaps: np.ndarray) -> list[Block] | None:
+        A rare draw in which a faint source lies on a loud one's errors does not move it.
+        """
+        deviations = abs(self.cross - np.median(self.cross, axis=0))
+        sizes = np.array([max(len(block.members), 1) for block in self._blocks])
+        scatter = np.quantile(deviations, 0.9, axis=0) / 1.645 / np.sqrt(sizes)
+        return np.asarray(scatter / (_LENIENCY * self._tolerance))
+
+    def joined(self, overlaps: np.ndarray) -> list[list[int]] | None:
         """Join each anchored block that turns out to be coupled to the one that it overlaps most.
 
-        Return all the blocks, unless there is none to join.
+        Return the members of all the anchored blocks, unless there is none to join.
         """
         apart = [block for block in self._blocks if not block.free]
-        erring = self._cross_scatter[: len(apart)] > _LENIENCY * self._tolerance
+        erring = self._coupling[: len(apart)] > 1
         links = np.eye(len(apart), dtype=bool)
         for index in np.flatnonzero(erring):
             most = np.array(
@@ -123,8 +131,7 @@ class Check:
         groups = clusters(links)
         if len(groups) == len(apart):
             return None
-        members = [sorted(i for index in group for i in apart[index].members) for group in groups]
-        return [Block(apart[0].anchored, own) for own in members] + self._blocks[len(apart) :]
+        return [sorted(i for index in group for i in apart[index].members) for group in groups]
 
     def count_shifts(self, quantile: float = 1.0) -> np.ndarray:
         """Return how far the exact ln L moves each block's mean count, as `assess` scales it.
@@ -148,15 +155,13 @@ class Check:
         ``catalogued`` has the draws of those sources alone, for each block that has any. All the
         other sources give only a count, and are judged by that.
         """
-        own, cross = self.own.std(axis=0), self._cross_scatter
-        erring, coupled = self.miscounted, np.zeros(len(own), bool)
+        own, erring, coupling = self.own.std(axis=0), self.miscounted, self._coupling
         for index, draws in catalogued.items():
             block = self._blocks[index]
             if block.free and not erring[index]:
                 picked = [self._picked(draws)]
                 own[index] = exact_errors(self._observation, self._runner, [block], picked)[0].std()
             erring[index] |= own[index] > self._tolerance
-            coupled[index] = cross[index] > self._tolerance * (1 if block.free else _LENIENCY)
-        involved = erring | (coupled.any() & (cross > self._tolerance / 2))
-        worst = np.maximum(own, cross * coupled)[involved].max(initial=0)
-        return float(worst), np.flatnonzero(involved).tolist()
+        coupled = (coupling > 0.5) & (coupling[list(catalogued)] > 1).any()
+        spreads = np.maximum(own * erring, coupling * coupled * _LENIENCY * self._tolerance)
+        return float(spreads.max()), np.flatnonzero(erring | coupled).tolist()

@@ -102,7 +102,8 @@ class Ladders:
                 # These sweeps are quick and mix well unaided; each swap makes split rungs wait.
                 interval *= 4
             sweeps -= sweeps % -max(thinning, interval)
-        brief_heat = not self.block.members  # heat only dissolves free sources, which is quick
+        # Charted sources, free or anchored, leap between their peaks with little help from heat.
+        brief_heat = all(len(own["seeds"]) for own in self.nodes["patches"].values())
         orders, pace = {}, (sweeps, thinning, self.learning, interval, brief_heat)
         for ladder, (last, lessons) in enumerate(zip(self.outcomes, self.lessons, strict=True)):
             name = f"{self._name}/round-{self._rounds}/ladder-{ladder}"
@@ -191,7 +192,7 @@ def burn_in(
     everything: Sequence[Ladders],
     surprised: Callable[[list[dict[str, Any]]], bool],
 ) -> bool:
-    """Adapt new ladders until frozen. Return False at once if loud free sources surprise."""
+    """Adapt new ladders until frozen. Return False at once if the blocks have to change."""
     count = observation.job.sample.ladders
     fresh = [ladders for ladders in everything if not ladders.outcomes]
     groups = [(own.block, own.nodes, i) for own in fresh for i in range(len(own.block.kinds))]
@@ -212,7 +213,7 @@ def burn_in(
         verdicts = assess_all(runner, active, [own.draws(_MOST_CHECKED_DRAWS) for own in active])
         for ladders, verdict in zip(active, verdicts, strict=True):
             ladders.consider_freezing(verdict)
-        if surprised([verdict for verdict in verdicts if verdict["loud"]]):
+        if surprised([verdict for verdict in verdicts if verdict["loud"] or verdict["strays"]]):
             return False
     return True
 

@@ -16,47 +16,28 @@ from hpcmbh.campaign.analysis_ladders import (
     start,
     tempering,
 )
-from hpcmbh.campaign.analysis_search import Detection, Search, refit
+from hpcmbh.campaign.analysis_plan import Plan
+from hpcmbh.campaign.analysis_search import Detection, Search
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
-from hpcmbh.inference.blocks import ANCHOR_SNR, Block
-from hpcmbh.inference.catalogue import UNLABELLED, catalogued_only, stacked
-from hpcmbh.inference.detection import clusters, overlaps
+from hpcmbh.inference.blocks import Block
+from hpcmbh.inference.catalogue import (
+    COUNT_ERROR,
+    UNLABELLED,
+    WORST_COUNT_ERROR,
+    catalogued_only,
+    stacked,
+)
 from hpcmbh.inference.posterior import Sampled, free_detections, tabulate
 from hpcmbh.inference.review import review_draws
 from hpcmbh.inference.verification import resampled
-from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import COALESCENCE_TIME, FREQUENCY
 from hpcmbh.sampling.evidence import log_mean
 from hpcmbh.seeds import generator
 
-# Sources whose errors overlap more than this are sampled together.
-_COUPLED = 0.05
-_REFINEMENTS, _MOST_TRAPS, _GUESSES = 3, 4, 24
-COUNT_ERROR, WORST_COUNT_ERROR = 0.04, 0.15
-"""The Monte Carlo error aimed for in the mean number of sources of a kind, and the most allowed.
-
-Undetectable sources sit on any of thousands of noise peaks, which no chain can visit evenly. So the
-job's targets apply to the parameters, and the aim for the count relaxes as a run grows longer.
-"""
+_REFINEMENTS = 3
 _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
-
-
-def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
-    """Return the highest peaks, leaving out those that several chains reached."""
-    kept: list[tuple[float, Source]] = []
-    for value, source in sorted(peaks, key=lambda peak: -peak[0]):
-        place = source.shape[[COALESCENCE_TIME, FREQUENCY]]
-        twins = sum(
-            abs(value - height) < 1
-            and np.allclose(place, other.shape[[COALESCENCE_TIME, FREQUENCY]], 1e-3, 0)
-            for height, other in kept
-        )
-        if not twins and len(kept) < _GUESSES:
-            kept.append((value, source))
-    return [source for _, source in kept]
 
 
 class Sampling:
@@ -65,46 +46,8 @@ class Sampling:
     def __init__(self, search: Search, runner: Runner) -> None:
         observation = search.observation
         self._observation, self._runner, self._sample = observation, runner, observation.job.sample
-        self._peaks = search.peaks
-        self._anchored: list[Detection] = []
-        self._faint: list[Detection] = []
-        if search.detections:
-            count = len(search.detections)
-            snrs = run_one(runner, overlaps, "overlaps", search.sources, count - 1)["snrs"]
-            for detection, snr in zip(search.detections, snrs, strict=True):
-                (self._anchored if snr >= ANCHOR_SNR else self._faint).append(detection)
-        self._refinements, self._reweighted, self._misled = 0, False, False
+        self._plan, self._refinements, self._reweighted = Plan(search, runner), 0, False
         self.ladders: list[Ladders] = []
-        self._traps: list[Source] = []
-
-    def _free(self) -> tuple[dict[str, tuple[int, int]], list[Source]]:
-        """Return the range of counts that the anchored sources leave each kind, and guesses."""
-        counts, guesses = {}, [detection.source for detection in self._faint]
-        for kind in self._observation.waveforms:
-            low, high = self._observation.job.sources.of(kind).count
-            held = sum(own.source.waveform.kind == kind for own in self._anchored)
-            if self._sample.method == "maximised":  # without a prior on distance, nothing can die
-                low = high = max(low, held + sum(s.waveform.kind == kind for s in guesses))
-            if high > held:
-                counts[kind] = max(low - held, 0), high - held
-        guesses += self._traps
-        for kind in counts:
-            peaks = [p for stretch, own in self._peaks.items() if stretch.kind == kind for p in own]
-            guesses += _distinct([peak for peak in peaks if peak[0] < ANCHOR_SNR**2 / 2])
-        return counts, guesses
-
-    def _overlaps(self) -> np.ndarray:
-        anchored = [own.source for own in self._anchored]
-        if len(anchored) < 2:
-            return np.eye(len(anchored))
-        return np.asarray(run_one(self._runner, overlaps, "overlaps", anchored, 0)["overlaps"])
-
-    def _blocks(self) -> list[Block]:
-        anchored, (free, guesses) = [own.source for own in self._anchored], self._free()
-        if self._observation.samples_level:  # the level depends on every source
-            return [Block(anchored, range(len(anchored)), free, guesses)]
-        blocks = [Block(anchored, group) for group in clusters(self._overlaps() > _COUPLED)]
-        return blocks + [Block(anchored, [], free, guesses)] * bool(free or not blocks)
 
     def _start(self, blocks: Sequence[Block]) -> None:
         """Start the ladders of those blocks that have none yet."""
@@ -123,24 +66,6 @@ class Sampling:
                         f"the prior; widen sources.{kind}.prior.{name}"
                     )
         self.ladders = [known[digest(block)] for block in blocks]
-
-    def _anchor(self, loud: list[Any]) -> bool:
-        """Anchor what the sampler found and the search did not, if the exact ln L bears it out."""
-        known = [detection.source for detection in self._anchored]
-        sources = known + [self._observation.source(record) for record in loud]
-        groups = [range(len(sources))[::-1]]
-        fits = refit(self._observation, self._runner, sources, groups, known, rough=True)
-        if (
-            min(fits[i]["significance"] for i in range(len(known), len(sources)))
-            < ANCHOR_SNR**2 / 4
-        ):
-            self._misled = True  # the tiles have a false peak, for the exact check to deal with
-            return False
-        self._runner.say("the sampler found a loud source that the search had not; starting again")
-        self._anchored += [Detection(source) for source in sources[len(known) :]]
-        for detection, source in zip(self._anchored, sources, strict=True):
-            detection.source = source
-        return True
 
     def _met(self, verdict: dict[str, Any], margin: float = 1.0, overtime: float = np.inf) -> bool:
         enough = verdict["ess"] >= margin * self._sample.effective_samples
@@ -174,7 +99,7 @@ class Sampling:
             self._lengthen(lengths)
             results = assess_all(self._runner, list(lengths), [own.draws(each) for own in lengths])
             verdicts.update(zip(lengths, results, strict=True))
-            if alert and self._surprised(results):
+            if alert and self._plan.surprised(results):
                 return False
             worst = min(verdict["ess"] for verdict in verdicts.values())
             self._runner.progress("effective samples", int(min(worst, wanted)), int(wanted))
@@ -188,18 +113,6 @@ class Sampling:
         self._draws = [ladders.draws(each) for ladders in self.ladders]
         self._verdicts = assess_all(self._runner, self.ladders, self._draws)
         return True
-
-    def _surprised(self, verdicts: Sequence[dict[str, Any]]) -> bool:
-        """Take in what the chains found that the search did not. Return whether there was any."""
-        loud = [record for verdict in verdicts for record in verdict["loud"].values()]
-        if loud and not self._misled and self._anchor(loud):
-            return True
-        unmet = [v for v in verdicts if v["count_error"] > WORST_COUNT_ERROR or v["r_hat"] > 1.05]
-        traps = [record for verdict in unmet for record in verdict["traps"].values()]
-        if traps and len(self._traps) < _MOST_TRAPS:
-            self._traps += map(self._observation.source, traps)
-            return True
-        return False
 
     def _catalogued(self) -> dict[int, np.ndarray]:
         """Return the draws of the catalogued sources alone, for each block that has any."""
@@ -235,14 +148,14 @@ class Sampling:
                 return
             margin *= 2
 
-    def _burn_in(self, blocks: Sequence[Block]) -> None:
-        self._start(blocks)
-        while not burn_in(self._observation, self._runner, self.ladders, self._surprised):
-            self._start(self._blocks())
+    def _burn_in(self) -> None:
+        self._start(self._plan.blocks())
+        while not burn_in(self._observation, self._runner, self.ladders, self._plan.surprised):
+            self._start(self._plan.blocks())
 
     def warm_up(self) -> dict[str, Any]:
         """Burn in, and return the revision of the priors that the first draws call for."""
-        self._burn_in(self._blocks())
+        self._burn_in()
         blocks = [ladders.block for ladders in self.ladders]
         draws = [stacked([last["draws"] for last in own.outcomes]) for own in self.ladders]
         return dict(run_one(self._runner, review_draws, "reviewing", blocks, draws))
@@ -251,14 +164,15 @@ class Sampling:
         """Sample after `warm_up`. Return the catalogue: the anchored sources, and then the free."""
         while True:
             if not self._converge(1.0, alert=True):
-                self._burn_in(self._blocks())
+                self._burn_in()
                 continue
             blocks = [ladders.block for ladders in self.ladders]
             self._check = Check(self._observation, self._runner, blocks, self._draws)
-            if (joined := self._check.joined(self._overlaps())) is None:
+            if (joined := self._check.joined(self._plan.overlaps)) is None:
                 break
             self._runner.say("some sources affect each other; sampling them together")
-            self._burn_in(joined)
+            self._plan.groups = joined
+            self._burn_in()
         while self._refinements < _REFINEMENTS and (refined := self._check.refined()):
             self._runner.say("the fast likelihood is not accurate enough; refining it")
             coarse, self._refinements = self.ladders, self._refinements + 1
@@ -269,7 +183,7 @@ class Sampling:
             self._converge(1.0)
             self._check.renew(refined, self._draws)
         self._reweight()
-        return self._anchored + self._labelled_free()
+        return self._plan.anchored + self._labelled_free()
 
     def _sampled(self) -> list[Sampled]:
         triples = zip(self.ladders, self._draws, self._verdicts, strict=True)
@@ -277,7 +191,7 @@ class Sampling:
 
     def _labelled_free(self) -> list[Detection]:
         """Return the best fit of each faint source that most draws share."""
-        faint = [detection.source for detection in self._faint]
+        faint = [detection.source for detection in self._plan.faint]
         results = run_one(
             self._runner, free_detections, "faint sources", self._sampled()[-1], faint
         )
@@ -285,7 +199,9 @@ class Sampling:
         for own in results.values():
             detections.append(Detection(source := self._observation.source(own)))
             if own["detection"] >= 0:
-                detections[-1] = dataclasses.replace(self._faint[own["detection"]], source=source)
+                detections[-1] = dataclasses.replace(
+                    self._plan.faint[own["detection"]], source=source
+                )
         return detections
 
     def results(

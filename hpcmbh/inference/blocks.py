@@ -19,6 +19,7 @@ from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
+from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.ladder import first_temperatures
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.rung import first_lessons
@@ -34,7 +35,7 @@ from hpcmbh.sampling.target import (
     Amplitudes,
     Noise,
 )
-from hpcmbh.search.modes import find_modes, training_set
+from hpcmbh.search.modes import find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.search.ridge import broad_peaks
 from hpcmbh.seeds import generator
@@ -42,7 +43,9 @@ from hpcmbh.seeds import generator
 ANCHOR_SNR = 12.0
 """Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
 NODE_TOLERANCE = 0.01
-_NEGLIGIBLE_POWER = 1e-5
+_NEGLIGIBLE_POWER, _STARTS = 1e-5, 64
+# A fainter source may have a `plateau`. One that then needs so many nodes is `charted`.
+_PLATEAU_SNR, _MANY_NODES = 100.0, 36
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,10 @@ def _rows(space: Space, sources: Sequence[Source]) -> np.ndarray:
 
 
 def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
-    """Return each member's patch and starting points, and the couplings between members."""
+    """Return each member's patch, modes and starting points, and the couplings between members.
+
+    A member whose posterior is wide enough to be charted also has ``seeds`` for that.
+    """
     product, residual = block.product(observation), observation.residual(block.anchored)
     interpolants, patches = [], {}
     for place, index in enumerate(block.members):
@@ -93,12 +99,16 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         rows = training_set(product, space, modes, LEAST_HEAT, None, rng)
         starts = rows[len(modes) :][space.allows_scale(source_at(space, rows[len(modes) :]))]
         rows = np.vstack([rows, *block.training[place : place + 1]])
+        if wide := modes[0, POWER] < _PLATEAU_SNR**2 or any(map(len, block.training[place:][:1])):
+            rows = np.vstack([rows, spread := plateau(product, space, source, rows, rng)])
         tolerance = NODE_TOLERANCE / block.fineness
         interpolants.append(Interpolant(product, space, source, source_at(space, rows), tolerance))
+        wide = wide and len(interpolants[-1].nodes) > _MANY_NODES
         patches[str(place)] = {
             "patch": interpolants[-1].patch(residual)._asdict(),
             "modes": modes,
-            "starts": rng.permutation(starts)[:64],
+            "starts": rng.permutation(starts)[:_STARTS],
+            "seeds": np.vstack([modes, rng.permutation(spread)[:_STARTS]]) if wide else modes[:0],
         }
     couplings = {
         f"{a},{b}": matrix
@@ -157,7 +167,10 @@ def scout(
     model, own = block_model(observation, block, nodes), nodes["patches"].get(str(group))
     rng = generator(observation.job.seed, f"scout/{list(block.members)}/{group}")
     if own:
-        return scouted(model, group, own["modes"], rng)._asdict()
+        mixture = scouted(model, group, own["modes"], rng)
+        if len(own["seeds"]):
+            mixture = charted(model, group, None, mixture, own["seeds"], rng)[1]
+        return mixture._asdict()
     kin = functools.partial(broad_peaks, model, observation.spaces[block.kinds[group]], group, rng)
     return scouted(model, group, _guesses(observation, block, model, group), rng, kin)._asdict()
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcmbh.inference.blocks import ANCHOR_SNR, Block, block_model
 from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.verification import strays
 from hpcmbh.likelihood.model import Model, quadratics, source_at
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import group_counts
@@ -24,6 +25,12 @@ from hpcmbh.sampling.target import (
 
 UNLABELLED = -1
 SAME_SOURCE_OVERLAP = 0.4
+COUNT_ERROR, WORST_COUNT_ERROR = 0.04, 0.15
+"""The Monte Carlo error aimed for in the mean number of sources of a kind, and the most allowed.
+
+Undetectable sources sit on any of thousands of noise peaks, which no chain can visit evenly. So the
+job's targets apply to the parameters, and the aim for the count relaxes as a run grows longer.
+"""
 _FAINTEST_SNR = 3.0
 _LEAST_PROBABILITY = 0.5
 _TRIES = 6
@@ -170,7 +177,8 @@ def assess(
     """Return the ``labels``, each one's ``scores``, the worst ``ess`` and ``r_hat``, and more.
 
     ``draws`` holds equally many states from each ladder in turn. ``loud`` are free sources that
-    should be anchored, and ``traps`` are faint peaks that a ladder has been stuck on.
+    should be anchored, ``traps`` are faint peaks that a ladder has been stuck on, and `strays`
+    call for more nodes.
     """
     count = observation.job.sample.ladders
     ladders, (owners, rows) = np.arange(len(draws)) * count // len(draws), sources_of(draws)
@@ -201,6 +209,7 @@ def assess(
         "count_error": _count_error(counts, ladders, count),
         "loud": loud,
         "traps": traps,
+        "strays": strays(observation, block, nodes, draws),
         "scores": {name: np.array(score) for name, score in scores.items()},
         "ess": min(ess.min() for ess, _ in scores.values()),
         "r_hat": max(r_hat.max() for _, r_hat in scores.values()),

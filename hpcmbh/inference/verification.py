@@ -1,19 +1,22 @@
 """Compare the fast likelihood with the exact one, on a run's own draws."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hpcmbh.inference.blocks import Block
 from hpcmbh.inference.observation import Observation
-from hpcmbh.likelihood.model import source_at
+from hpcmbh.likelihood.model import Member, Model, log_likelihoods, source_at
+from hpcmbh.likelihood.nodes import Patch
 from hpcmbh.physics.parameters import Source
-from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, SIGMA, sources_of
+from hpcmbh.sampling.target import COUNT, GROUP, LOG_LIKELIHOOD, SIGMA, sources_of
 
 # Several draws share one evaluation of the references.
 _BATCH_BYTES, _LEAST_BATCH = 1 << 24, 2
+# Nodes are retrained if this share of the draws errs by this much in ln L.
+_STRAY_SHARE, _STRAY_ERROR, _STRAYS_KEPT = 0.003, 0.4, 200
 
 
 def _sources(observation: Observation, block: Block, state: np.ndarray) -> list[Source]:
@@ -57,6 +60,33 @@ def likelihood_errors(
         np.transpose([d[:, column] for d in draws]) for column in (LOG_LIKELIHOOD, SIGMA)
     )
     return {"own": (own - fast) / sigma**2, "cross": cross}
+
+
+def strays(
+    observation: Observation, block: Block, nodes: Mapping[str, Any], draws: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return the rows that have left what their nodes can represent, by anchored source.
+
+    There the nodes can make a false peak, which holds too few draws for the exact check to meet.
+    Both they and a sparse rule give a draw's distance from its reference. The rule is rough but
+    holds anywhere, so where the two disagree, the exact likelihood is asked.
+    """
+    draws = draws[draws[:, COUNT] == len(block.members)]
+    product, rows, found = block.product(observation), sources_of(draws)[1], {}
+    for group, index in enumerate(block.members if len(draws) else ()):
+        source, patch = block.anchored[index], Patch(**nodes["patches"][str(group)]["patch"])
+        space, own = observation.spaces[source.waveform.kind], rows[rows[:, GROUP] == group]
+        rough = log_likelihoods(Model([Member.mimic(product, space, source)]), own)
+        no_data = Member.anchored(product, space, patch._replace(pull=0 * patch.pull))
+        gaps = abs(rough - log_likelihoods(Model([no_data]), own))
+        order = np.argsort(-gaps, kind="stable")
+        suspect = order[int(_STRAY_SHARE * len(order))]
+        if gaps[suspect] > _STRAY_ERROR:
+            error = likelihood_errors(observation, [block], [draws[[suspect]]])["own"].item()
+            if abs(error) > _STRAY_ERROR:
+                beyond = order[gaps[order] > _STRAY_ERROR / 3]
+                found[str(index)] = own[beyond[:: len(beyond) // _STRAYS_KEPT + 1]]
+    return found
 
 
 def resampled(log_weights: np.ndarray, ladders: int, rng: np.random.Generator) -> np.ndarray:

@@ -22,10 +22,13 @@ from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import (
     AMPLITUDES,
+    LINEAR,
+    OFFSET,
     POSITION,
     POWER,
     QUADRATIC_SIZE,
     SOURCE_SIZE,
+    SQUARE,
     Amplitudes,
     Functions,
     Group,
@@ -54,6 +57,16 @@ def quadratics(
     others = np.zeros((0, SOURCE_SIZE)) if others is None else np.ascontiguousarray(others)
     _quadratics(target.functions, group, np.ascontiguousarray(positions), others, out)
     return out
+
+
+def log_likelihoods(target: Target, rows: np.ndarray) -> np.ndarray:
+    """Return the ln L of each row by itself, as a source of the first group."""
+    values, a = quadratics(target, 0, rows[:, POSITION:AMPLITUDES]), rows[:, AMPLITUDES:POWER]
+    pulls = (
+        values[:, LINEAR:SQUARE]
+        - np.einsum("kij,kj->ki", values[:, SQUARE:OFFSET].reshape(-1, 4, 4), a) / 2
+    )
+    return np.asarray(values[:, OFFSET] + np.einsum("ki,ki->k", pulls, a))
 
 
 def source_at(space: Space, rows: np.ndarray) -> Source:

@@ -22,7 +22,8 @@ from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import AXIS_END, BASIS, CHUNK, evaluate_chunk
 
 MAX_NODES = 256
-_CANDIDATE_POINTS = 400
+# With fewer candidate points for each node, signals that differ between the points look alike.
+_CANDIDATE_POINTS, _POINTS_A_NODE = (400, 1200, 3000), 10
 # How far a position may stray beyond the training set, in units of that set's extent.
 _ROOM = 8.0
 
@@ -90,12 +91,15 @@ class Interpolant:
         if waveform.axis == "time":
             ends = [waveform.coefficients(s, grid.settings)[AXIS_END] for s in training.shape]
             margin = int(min(np.ptp(np.minimum(ends, grid.end)) / grid.cadence, 300)) + 8
-        points, weights = sparse_rule(product, reference, _CANDIDATE_POINTS, margin)
-        # An error leaks out of its place in the band, so even the least weighty points matter.
-        roots = np.sqrt(np.maximum(weights, 1e-6 * weights.max()))
-        signals = training.analytic(grid.settings, points, grid.channels)
-        signals = signals.reshape(-1, len(points))
-        chosen, basis = _greedy(signals * roots, tolerance)
+        for count in _CANDIDATE_POINTS:
+            points, weights = sparse_rule(product, reference, count, margin)
+            # An error leaks out of its place in the band, so even the least weighty points matter.
+            roots = np.sqrt(np.maximum(weights, 1e-6 * weights.max()))
+            signals = training.analytic(grid.settings, points, grid.channels)
+            signals = signals.reshape(-1, len(points))
+            chosen, basis = _greedy(signals * roots, tolerance)
+            if len(chosen) * _POINTS_A_NODE <= count:
+                break
         # Partial pivoting picks each node where the next basis function is interpolated worst.
         order = np.argsort(lu(basis.T, p_indices=True)[0])
         picked = np.sort(order[: len(chosen)])

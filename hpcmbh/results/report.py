@@ -50,7 +50,7 @@ _CAPTIONS: dict[Callable[..., Figure], str] = {
     "ladder of temperatures.",
     plots.fast_likelihood: "The exact ln L less the fast one that the sampler used, summed over "
     "all sources. The tolerance applies to each group that is sampled together, so a large "
-    "catalogue can exceed it here.",
+    "catalogue, or undetectable sources, can exceed it here.",
     plots.pp_plot: "Calibrated posteriors follow the diagonal. The bands are 1, 2 and 3σ at each "
     "quantile, and p is from a Kolmogorov-Smirnov test.",
     plots.efficiency: "The share found, with 68% intervals. Ticks mark each source that was found "

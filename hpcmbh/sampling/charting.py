@@ -1,4 +1,4 @@
-"""Fit a mixture to the whole posterior of one faint source, by adaptive importance sampling.
+"""Fit a mixture to the whole posterior of one fairly faint source, by adaptive importance sampling.
 
 Such a posterior is a comb of ridges, times a sky with eight lobes. A chain crosses between them
 too seldom to learn their weights, and heat dissolves the source before it lowers the barriers.
@@ -15,7 +15,7 @@ from hpcmbh.sampling.moves import set_mixture
 from hpcmbh.sampling.rung import around, blend, fitted, heaviest
 from hpcmbh.sampling.target import POWER, SIGMA, SOURCE_SIZE, SOURCES, Target
 
-_COMPONENTS, _FRESH = 48, 6
+_COMPONENTS, _SEEDS, _FRESH = 48, 32, 6
 _ROUNDS, _DRAWS, _FITTED_SHARE = 12, 6000, 0.03
 _LIKELY = -3.0  # in ln evidence; lesser peaks get fewer draws
 _ENOUGH = 1000
@@ -62,7 +62,7 @@ class _Pool:
 def charted(
     target: Target,
     index: int,
-    evidence: float,
+    evidence: float | None,
     mixture: Mixture,
     seeds: np.ndarray,
     rng: np.random.Generator,
@@ -70,11 +70,13 @@ def charted(
     """Return ln of the evidence for one source on a peak, and a mixture that covers the peak.
 
     ``evidence`` and ``mixture`` are those of a part of it. ``seeds`` are rows of sources on it,
-    the best fit first.
+    the best fit first. A source that is surely there has no ``evidence``.
     """
     group, beta = target.groups[index], 1 / Chain(target).state[SIGMA] ** 2
-    count = _DRAWS if evidence > _LIKELY else _DRAWS // 5
+    sure = evidence is None
+    count = _DRAWS if evidence is None or evidence > _LIKELY else _DRAWS // 5
     pool = _Pool(target, index, count, _LEAST_POWER * seeds[0, POWER])
+    mixture, seeds = heaviest(mixture, _COMPONENTS // 2, 0), seeds[:_SEEDS]
     mixture = blend((0.3, _normalised(mixture)), (0.7, around(group, seeds, beta)))
     for done in range(1, _ROUNDS + 1):
         wide = [(0.15, around(group, seeds, beta / heat)) for heat in _HEATS]
@@ -92,6 +94,6 @@ def charted(
         mixture = _normalised(heaviest(fitted(target, index, start, points), _COMPONENTS, 1e-4))
         seeds, evidence = rng.permutation(points)[:_FRESH], float(logsumexp(pool.log_weights()))
         effective = np.exp(2 * logsumexp(weights) - logsumexp(2 * weights))
-        if done > 1 and effective > _ENOUGH * np.exp(min(evidence, 0) / 2):
+        if done > 1 and effective > _ENOUGH * (1 if sure else np.exp(min(evidence, 0) / 2)):
             break
-    return evidence, mixture
+    return float(logsumexp(pool.log_weights())), mixture

@@ -95,6 +95,12 @@ def set_mixture(record: Struct, mixture: Mixture) -> None:
     record["prior_share"] = 1 - mixture.weights.sum()
 
 
+def set_history(record: Struct, positions: np.ndarray) -> None:
+    """Set the positions whose differences are steps. Those past `HISTORY_SIZE` are left out."""
+    size = record["history_size"] = min(len(positions), HISTORY_SIZE)
+    record["history"][:size, : record["dimension"]] = positions[:size]
+
+
 def set_covariance(record: Struct, covariance: np.ndarray, on_island: np.ndarray | int = 0) -> None:
     """Shape the Fisher, wide and island moves. ``on_island`` marks the coordinates that hop."""
     dimension = len(covariance)

@@ -7,7 +7,14 @@ import numpy as np
 
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.mixture import MAX_COMPONENTS, Mixture
-from hpcmbh.sampling.moves import HISTORY_SIZE, Move, set_covariance, set_mixture, set_weights
+from hpcmbh.sampling.moves import (
+    HISTORY_SIZE,
+    Move,
+    set_covariance,
+    set_history,
+    set_mixture,
+    set_weights,
+)
 from hpcmbh.sampling.target import (
     COUNT,
     GROUP,
@@ -32,8 +39,8 @@ _WEIGHTS = {
     Move.SYMMETRY: 0.06,
     Move.PRIOR: 0.02,
 }
-# Where sources come and go, the mixture knows the peaks, and steps within one are slow.
-_FREE_WEIGHTS = _WEIGHTS | {Move.INDEPENDENT: 1.2, Move.DIFFERENTIAL: 0.05, Move.PRIOR: 0.05}
+# Where the guesses know the peaks better than a burn-in can, leaps do more than steps.
+_CHARTED_WEIGHTS = _WEIGHTS | {Move.INDEPENDENT: 1.2, Move.DIFFERENTIAL: 0.05, Move.PRIOR: 0.05}
 _FRESH_COMPONENTS, _KEPT, _FITTED_COMPONENTS = 10, 16, 24
 MAX_GUESSED = MAX_COMPONENTS - _FITTED_COMPONENTS
 _FITTED_POINTS = 800
@@ -129,13 +136,12 @@ def taught_chain(target: Target, lessons: Lessons) -> Chain:
         lesson = lessons[str(index)]
         learned, guessed = _mixture(lesson), _mixture(lesson, "guessed_")
         # The guesses stay, so that a peak which the burn-in missed can still be reached.
-        free = group.count[0] < group.count[1]
-        share = 0.6 if free or not len(learned.weights) else 0.12
+        charted = group.count[0] < group.count[1] or len(guessed.weights) > _FITTED_COMPONENTS
+        share = 0.6 if charted or not len(learned.weights) else 0.12
         set_mixture(record, blend((0.98 - share, learned), (share, guessed)))
-        record["history_size"] = len(lesson["history"])
-        record["history"][: len(lesson["history"]), : group.dimension] = lesson["history"]
+        set_history(record, lesson["history"])
         set_covariance(record, lesson["fisher"])
-        set_weights(record, _FREE_WEIGHTS if free else _WEIGHTS)
+        set_weights(record, _CHARTED_WEIGHTS if charted else _WEIGHTS)
     return chain
 
 

@@ -9,8 +9,8 @@ from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.chain import Chain
-from hpcmbh.sampling.moves import Move, set_covariance, set_weights
-from hpcmbh.sampling.target import LOG_LIKELIHOOD, POWER, SOURCES, Amplitudes
+from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
+from hpcmbh.sampling.target import LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer, fits
 
 ANTIPODE = 6
@@ -19,6 +19,8 @@ _TRAINING_SIZE, _WALKS = 360, 6
 # However hot, a walk keeps this squared SNR, so that it stays on its peak.
 _FAINTEST_POWER = 80.0
 _WALKING = {Move.FISHER: 0.85, Move.WIDE: 0.05, Move.SYMMETRY: 0.1}
+_SPREADING = {Move.DIFFERENTIAL: 0.5, Move.FISHER: 0.3, Move.WIDE: 0.1, Move.SYMMETRY: 0.1}
+_PLATEAU_HEAT, _WALKERS, _GENERATIONS, _SWEEPS = 2.5, 24, 10, 32
 
 
 def images(space: Space, position: np.ndarray) -> np.ndarray:
@@ -95,3 +97,29 @@ def training_set(
             if not near[-1]:
                 chain.sources[0] = row
     return np.vstack(drawn)
+
+
+def plateau(
+    product: InnerProduct, space: Space, signal: Source, rows: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return rows from all of a signal's warm noise-free posterior, given some from its peaks.
+
+    If the inspiral is faint, slipping it by whole cycles costs little, and the peaks stand on a
+    plateau that only the merger bounds. Differences between walkers cross it in ever longer steps.
+    """
+    model = Model([Member.mimic(product, space, signal)])
+    chain, (group,), power = Chain(model), model.groups, rows[0, POWER]
+    heat, proposals = min(_PLATEAU_HEAT, max(power / _FAINTEST_POWER, 1)), chain.proposals[0]
+    set_covariance(proposals, group.covariance(group.curvature(rows[0]), 1 / heat))
+    walkers, visited = rng.choice(rows, _WALKERS), [rows]
+    for _ in range(_GENERATIONS):
+        set_history(proposals, rng.permutation(visited[-1])[:, POSITION:][:, : space.dimension])
+        set_weights(proposals, _SPREADING)
+        drawn = []
+        for walker in walkers:
+            chain.state[:] = model.state(walker[None])
+            states = chain.advance(1 / heat, _SWEEPS, rng)[_SWEEPS // 4 - 1 :: _SWEEPS // 4]
+            drawn.append(states[states[:, LOG_LIKELIHOOD] > -0.3 * power, SOURCES:])
+            walker[:] = drawn[-1][-1] if len(drawn[-1]) else walker
+        visited.append(np.vstack([*drawn, walkers]))
+    return np.vstack(visited[-_GENERATIONS // 2 :])
