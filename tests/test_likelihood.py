@@ -124,7 +124,7 @@ def test_draws_that_the_nodes_cannot_represent_are_found_however_few(coarse):
     stream = dataclasses.replace(quiet.stream, strain=quiet.grid.series([source]))
     observation, block = (
         Observation(quiet.job, stream),
-        Block([source], [0], fineness=0.003**coarse),
+        Block([source], [0], fineness=1e-4**coarse),
     )
     nodes = build_nodes(observation, block)
     chain = Chain(block_model(observation, block, nodes))
