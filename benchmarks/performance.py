@@ -172,7 +172,7 @@ def main():
     parser.add_argument("--catalogue", help="the year's black holes (default: 15 random ones)")
     parser.add_argument("--only", metavar="PATTERN", help="print only these of cases.py")
     parser.add_argument("--parts", nargs="+", choices=parts, help="print only these parts")
-    parser.add_argument("--seed", type=int, default=1, help="of the cases' noise")
+    parser.add_argument("--seed", type=int, default=2, help="of the cases' noise")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the runs there")
     options = parser.parse_args()
     chosen = options.parts or (["untuned"] if options.only else list(parts))

@@ -18,6 +18,7 @@ from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
 from hpcmbh.likelihood.space import Space
+from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.ladder import first_temperatures
@@ -35,15 +36,17 @@ from hpcmbh.sampling.target import (
     Amplitudes,
     Noise,
 )
-from hpcmbh.search.modes import find_modes, plateau, training_set
+from hpcmbh.search.annealer import fits
+from hpcmbh.search.modes import any_sky, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.search.ridge import broad_peaks
+from hpcmbh.search.seeding import broad_noise_peaks
 from hpcmbh.seeds import generator
 
 ANCHOR_SNR = 12.0
 """Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
 NODE_TOLERANCE = 0.01
-_NEGLIGIBLE_POWER, _STARTS = 1e-5, 64
+_NEGLIGIBLE_POWER, _STARTS, _SCOUTED_GUESSES, _SKIES = 1e-5, 64, 12, 16
 # A fainter source may have a `plateau`. One that then needs so many nodes is `charted`.
 _PLATEAU_SNR, _MANY_NODES = 100.0, 36
 
@@ -118,8 +121,12 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
     return {"patches": patches, "couplings": couplings}
 
 
+def _tiles(observation: Observation, block: Block, kind: str) -> Tiles:
+    return observation.tiles(Stretch(kind, (0, observation.stream.size)), block.anchored)
+
+
 def _free_member(observation: Observation, block: Block, kind: str, **facts: Any) -> Member:
-    tiles = observation.tiles(Stretch(kind, (0, observation.stream.size)), block.anchored)
+    tiles = _tiles(observation, block, kind)
     held = sum(source.waveform.kind == kind for source in block.anchored)
     return Member.free(tiles, _NEGLIGIBLE_POWER, count=block.free[kind], held=held, **facts)
 
@@ -171,8 +178,17 @@ def scout(
         if len(own["seeds"]):
             mixture = charted(model, group, None, mixture, own["seeds"], rng)[1]
         return mixture._asdict()
-    kin = functools.partial(broad_peaks, model, observation.spaces[block.kinds[group]], group, rng)
-    return scouted(model, group, _guesses(observation, block, model, group), rng, kin)._asdict()
+    space, guesses = (
+        observation.spaces[block.kinds[group]],
+        _guesses(observation, block, model, group),
+    )
+    guesses, rest = guesses[:_SCOUTED_GUESSES], guesses[_SCOUTED_GUESSES:]
+    if block.kinds[group] == "mbhb" and np.ptp(block.free["mbhb"]):
+        for position in broad_noise_peaks(_tiles(observation, block, "mbhb"), rng):
+            values, rows = fits(model, any_sky(space, position, _SKIES, rng), group)
+            guesses = np.vstack([guesses, rows[np.argmax(values)]])
+    kin = functools.partial(broad_peaks, model, space, group, rng)
+    return scouted(model, group, guesses, rng, rest, kin)._asdict()
 
 
 def first_ladder(

@@ -16,10 +16,11 @@ from hpcmbh.sampling.rung import around, blend, fitted, heaviest
 from hpcmbh.sampling.target import POWER, SIGMA, SOURCE_SIZE, SOURCES, Target
 
 _COMPONENTS, _SEEDS, _FRESH = 48, 32, 6
-_ROUNDS, _DRAWS, _FITTED_SHARE = 12, 6000, 0.03
-_LIKELY = -3.0  # in ln evidence; lesser peaks get fewer draws
+# The draws a round, and the rounds.
+_THOROUGH, _BRIEF, _FITTED_SHARE = (6000, 12), (1200, 3), 0.03
+_LIKELY = -2.0  # in ln evidence; lesser peaks get fewer draws
 _ENOUGH = 1000
-"""The effective number of draws that ends the rounds, for a source that is surely there."""
+"""The effective number of draws that ends the rounds, for a peak whose evidence is 1."""
 _HEATS, _SWELLING = (8.0, 64.0), 3.0
 # A chain sticks on any minor ridge that the mixture covers thinly, so the fit favours those.
 _FITTED_HEAT = 1.4
@@ -74,11 +75,11 @@ def charted(
     """
     group, beta = target.groups[index], 1 / Chain(target).state[SIGMA] ** 2
     sure = evidence is None
-    count = _DRAWS if evidence is None or evidence > _LIKELY else _DRAWS // 5
+    count, rounds = _THOROUGH if evidence is None or evidence > _LIKELY else _BRIEF
     pool = _Pool(target, index, count, _LEAST_POWER * seeds[0, POWER])
     mixture, seeds = heaviest(mixture, _COMPONENTS // 2, 0), seeds[:_SEEDS]
     mixture = blend((0.3, _normalised(mixture)), (0.7, around(group, seeds, beta)))
-    for done in range(1, _ROUNDS + 1):
+    for done in range(1, rounds + 1):
         wide = [(0.15, around(group, seeds, beta / heat)) for heat in _HEATS]
         swollen = mixture._replace(covariances=_SWELLING * mixture.covariances)
         pool.draw(blend((0.5, mixture), (0.2, swollen), *wide), beta, rng)
@@ -94,6 +95,7 @@ def charted(
         mixture = _normalised(heaviest(fitted(target, index, start, points), _COMPONENTS, 1e-4))
         seeds, evidence = rng.permutation(points)[:_FRESH], float(logsumexp(pool.log_weights()))
         effective = np.exp(2 * logsumexp(weights) - logsumexp(2 * weights))
-        if done > 1 and effective > _ENOUGH * (1 if sure else np.exp(min(evidence, 0) / 2)):
+        # A source that is there gets every round, since only wide draws find its other ridges.
+        if done > 1 and not sure and evidence < 0 and effective > _ENOUGH * np.exp(evidence / 2):
             break
     return float(logsumexp(pool.log_weights())), mixture

@@ -4,7 +4,7 @@ A peak that holds real weight but is rarely proposed traps a chain for a long ti
 far from its Fisher ellipse, so its shape is taken from a short chain and its weight is measured.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -14,9 +14,9 @@ from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
 from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, fitted, heaviest
-from hpcmbh.sampling.target import GROUP, POWER, SIGMA, SOURCES, Target
+from hpcmbh.sampling.target import GROUP, POWER, SIGMA, SOURCE_SIZE, SOURCES, Target
 
-_SCOUTED, _UNSCOUTED, _COMPONENTS = 12, 12, 3
+_COMPONENTS = 3
 # In ln evidence. A short walk can see a hundredth of a peak's.
 _WORTH_CHARTING, _SURELY_THERE = -7.0, 2.0
 _WALKS, _SWEEPS, _WEIGHINGS = 4, 30, 120
@@ -57,9 +57,10 @@ def scouted(
     index: int,
     guesses: np.ndarray,
     rng: np.random.Generator,
+    unscouted: Sequence[np.ndarray] | np.ndarray = (),
     kin: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Mixture:
-    """Return a mixture on a group's guesses, which are rows of sources, most promising first.
+    """Return a mixture on a group's guesses, which are rows of sources, and on ``unscouted``.
 
     Some of its weight is shared evenly, and the rest by the peaks' measured evidence. With ``kin``,
     the guesses are separate faint sources, and not one source's modes. Each that may be real is
@@ -67,11 +68,11 @@ def scouted(
     """
     group, guesses = target.groups[index], guesses.copy()
     guesses[:, GROUP] = index
-    rest = around(group, guesses[_SCOUTED:][:_UNSCOUTED], 1.0)
+    rest = around(group, np.reshape(unscouted, (-1, SOURCE_SIZE)), 1.0)
     if not len(guesses):
         return rest
     masses, mixtures = [], []
-    for row in guesses[:_SCOUTED]:
+    for row in guesses:
         mass, mixture = _scout(target, index, row, rng)
         if kin and mass > _WORTH_CHARTING:
             mass, mixture = charted(target, index, mass, mixture, np.vstack([row, kin(row)]), rng)

@@ -31,6 +31,13 @@ def images(space: Space, position: np.ndarray) -> np.ndarray:
     return positions
 
 
+def any_sky(space: Space, position: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return a position, and copies of it with other skies."""
+    positions = np.tile(position, (count, 1))
+    positions[1:, -2:] = space.draw(rng, count - 1)[:, -2:]
+    return positions
+
+
 def _mimic(product: InnerProduct, space: Space, signal: Source) -> tuple[Model, np.ndarray]:
     model = Model([Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
     return model, images(space, space.position(signal.shape))

@@ -8,7 +8,7 @@ from hpcmbh.likelihood.model import Member, Model
 from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.sampling.target import POSITION, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, FROZEN, Annealer
-from hpcmbh.search.modes import images
+from hpcmbh.search.modes import any_sky, images
 from hpcmbh.search.ridge import along_ridge
 from hpcmbh.search.scan import Scanner
 from hpcmbh.search.seeding import chirp_seeds, line_seeds
@@ -50,9 +50,7 @@ class _Search(Annealer):
 
     def any_sky(self, position: np.ndarray, count: int) -> np.ndarray:
         """Return a position, and copies of it with other skies."""
-        positions = np.tile(position, (count, 1))
-        positions[1:, -2:] = self.space.draw(self.rng, count - 1)[:, -2:]
-        return positions
+        return any_sky(self.space, position, count, self.rng)
 
     def leap(self, position: np.ndarray, heat: float) -> None:
         """Offer a position with its coalescence time maximised."""

@@ -13,6 +13,7 @@ SEEDS = 4
 # length, which is how the number of distinct chirps grows.
 _SURVEY_COST, _CLIMB_COST = 6000, 500
 _SURVEY_DRAWS = 1500
+_BROAD_COST, _BROAD_PEAKS = 40_000, 24
 
 
 def _random_fractions(rng: np.random.Generator) -> tuple[float, float]:
@@ -67,6 +68,22 @@ def chirp_seeds(scanner: Scanner, space: Space, rng: np.random.Generator) -> np.
     found.sort(key=lambda scored: -scored[0])
     climbed = [_climb(scanner, space, seed, _CLIMB_COST * scale, rng) for _, seed in found[:SEEDS]]
     return np.array([seed for _, seed in sorted(climbed, key=lambda scored: -scored[0])])
+
+
+def broad_noise_peaks(tiles: Tiles, rng: np.random.Generator) -> np.ndarray:
+    """Return the best times of the best templates from the prior, each time once.
+
+    A search climbs to the highest peaks of the noise. A sampler's time goes on the broadest.
+    """
+    scanner, space, found = Scanner(tiles), tiles.space, []
+    for position in space.draw(rng, _SURVEY_DRAWS):
+        found.append(scanner.scan(position))
+        if scanner.cost > _BROAD_COST * np.sqrt(space.grid.size):
+            break
+    positions = np.array([position for _, position in sorted(found, key=lambda own: -own[0])])
+    positions = positions[np.isfinite(space.inspect(positions)[1])]
+    cells = np.round(positions[:, scanner.time_index] / space.widths[scanner.time_index] * 300)
+    return positions[np.sort(np.unique(cells, return_index=True)[1])[:_BROAD_PEAKS]]
 
 
 def line_seeds(tiles: Tiles, rng: np.random.Generator) -> np.ndarray:
