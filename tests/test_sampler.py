@@ -12,7 +12,7 @@ from hpcmbh.physics.pn2 import PN2
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.evidence import log_evidence, log_mean
-from hpcmbh.sampling.ladder import swap
+from hpcmbh.sampling.ladder import Round, first_temperatures, run_here, swap
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
 from hpcmbh.sampling.rung import around, blend, first_lessons, taught_chain
@@ -164,6 +164,18 @@ def test_charting_grows_from_the_least_tooth_of_a_comb_to_all_of_it(seed):
     flat = Chain(analytic_target(quadratic=quadratic)).grow(one, 1.0, 5000, rng)[1]
     (estimate, variance), (unit, unit_variance) = log_mean(weights), log_mean(flat)
     assert abs(estimate - unit - math.log(31)) < 5 * math.sqrt(variance + unit_variance) < 0.15
+
+
+@pytest.mark.parametrize("thinning", [1, 8, 80])
+def test_rungs_that_take_few_sweeps_still_adapt_their_temperatures(thinning):
+    target, temperatures = analytic_target(floor=1e-12, peaks=PEAKS), first_temperatures(6)
+    start = rows_at([PEAKS[0][:3]])
+    lessons = [first_lessons(target, [around(target.groups[0], start, 1.0)], 1.0)] * 6
+    states = np.array([target.state(start)] * 6)
+    outcome = run_here(
+        target, Round(1, "", temperatures, states, lessons, 400, thinning, True, 40, True)
+    )
+    assert len(outcome["draws"]) == 400 // thinning and np.all(np.diff(outcome["temperatures"]) > 0)
 
 
 def test_jumps_give_the_odds_and_the_evidence_of_a_trans_dimensional_problem():

@@ -42,7 +42,8 @@ from hpcmbh.sampling.target import (
 )
 
 STEPS_A_VISIT = 8
-_JUMPS_A_SWEEP = 10
+# Where some sources are required, those set the pace, and the count needs fewer jumps a sweep.
+_JUMPS_A_SWEEP, _FEWEST_JUMPS = 10, 3
 # The other births are from the prior, where the undetectable sources are.
 _BORN_ON_PEAKS = 0.5
 # Sources beyond the required ones are mostly faint; visiting every one would swamp a hot chain.
@@ -299,7 +300,7 @@ def _advance(
         signal_beta = beta / state[SIGMA] ** 2
         for index in range(len(groups)):
             if groups[index].least < groups[index].most:
-                for _ in range(_JUMPS_A_SWEEP):
+                for _ in range(max(_JUMPS_A_SWEEP // visits, _FEWEST_JUMPS)):
                     _jump(f, w, groups[index], index, state, signal_beta, rng)
         count = int(state[COUNT])
         for _ in range(min(count, visits)):

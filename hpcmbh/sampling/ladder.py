@@ -98,10 +98,10 @@ def run_round(rounds: Sequence[Round], call: Call) -> list[dict[str, Any]]:
         arguments = []
         for orders, ladder in zip(rounds, states, strict=True):
             due = block * interval % orders.thinning == 0
-            thinning = min(orders.thinning, interval) if due else interval + 1
-            arguments += [
-                (state, orders.sweeps_of(rung), thinning) for rung, state in enumerate(ladder)
-            ]
+            for rung, state in enumerate(ladder):
+                sweeps = orders.sweeps_of(rung)
+                thinning = min(orders.thinning, sweeps) if due else sweeps + 1
+                arguments.append((state, sweeps, thinning))
         ends = call("advance", arguments)
         for i, orders in enumerate(rounds):
             reached, energies = zip(*ends[i * height : (i + 1) * height], strict=True)
