@@ -38,7 +38,8 @@ def _on_boundary(truth, prior):
         names += ["inclination", "luminosity_distance"]
     if math.cos(truth["ecliptic_latitude"]) < 1e-3:
         names += ["ecliptic_latitude", "ecliptic_longitude"]
-    if "mass_ratio" in prior and np.isclose(truth["mass_ratio"], prior["mass_ratio"], 1e-4).any():
+    ratio = truth.get("mass_ratio", math.nan)
+    if np.isclose(ratio, prior.get("mass_ratio", []), 1e-4).any():
         names += ["mass_ratio", "mass_1", "mass_2", "total_mass", "reduced_mass"]
     return names
 
