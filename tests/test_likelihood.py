@@ -156,6 +156,19 @@ def test_a_merger_long_after_the_data_does_not_wrap_round_into_them():
     assert np.all(np.diff(snrs) < 0)
 
 
+def test_a_spectrum_in_pieces_is_the_whole_one_wherever_the_merger_falls():
+    observation, space = noise_only("phenomd")
+    grid, rng = observation.grid, np.random.default_rng(10)
+    sources = [space.draw_source(rng) for _ in range(30)]
+    for source in sources:
+        source.shape[COALESCENCE_TIME] = rng.uniform(grid.start, 2 * grid.end - grid.start)
+    joined = np.zeros((len(sources), *observation.data.shape), complex)
+    for band, spectra in grid.pieces(sources):
+        joined[..., band] = spectra
+    for source, spectrum in zip(sources, joined, strict=True):
+        assert observation.product([]).snr(spectrum - grid.spectrum(source)) < 1e-6
+
+
 @pytest.mark.parametrize("sharp", [False, True])
 @pytest.mark.parametrize(("noise", "cadence"), [("lisa-2007", 300), ("sangria", 15)])
 def test_tiles_make_no_false_peak_of_noise_anywhere_in_a_wide_prior(noise, cadence, sharp):

@@ -143,8 +143,9 @@ class Grid:
             band = slice(first, min(first + _PIECE, total))
             values = np.zeros((len(sources), self.channels, band.stop - first), complex)
             for source, head, end, own in zip(sources, heads, ends, values, strict=True):
-                if head.shape[1] < band.stop and first < end:
-                    own[:] = self.unwindowed(source, self.frequencies[band])
+                # Beyond its end may lie a merger that came after the data.
+                if head.shape[1] < (stop := min(band.stop, end)) and first < stop:
+                    own[:, : stop - first] = self.unwindowed(source, self.frequencies[first:stop])
                 own[:, : max(head.shape[1] - first, 0)] = head[:, band]
             yield band, values
 
