@@ -13,9 +13,10 @@ import numpy as np
 from hpcmbh.campaign.analysis_tasks import run_all
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.digest import digest
-from hpcmbh.inference.blocks import Block, block_model, build_nodes, first_ladder, scout
+from hpcmbh.inference.blocks import Block, block_model, build_nodes
 from hpcmbh.inference.catalogue import assess, stacked
 from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.starting import cover, first_ladder, list_peaks, scout
 from hpcmbh.sampling.evidence import log_evidence
 from hpcmbh.sampling.ladder import SWEEPS_A_SWAP, Round, run_here, run_round
 from hpcmbh.sampling.moves import Move
@@ -181,22 +182,20 @@ def assess_all(
 
 
 def start(observation: Observation, runner: Runner, blocks: Sequence[Block]) -> list[Ladders]:
-    """Build the blocks' nodes, and put their ladders at their first states."""
+    """Build the blocks' nodes."""
     nodes = run_all(runner, build_nodes, "building nodes", [(block,) for block in blocks])
     return [Ladders(observation, *pair) for pair in zip(blocks, nodes, strict=True)]
 
 
-def burn_in(
-    observation: Observation,
-    runner: Runner,
-    everything: Sequence[Ladders],
-    surprised: Callable[[list[dict[str, Any]]], bool],
-) -> bool:
-    """Adapt new ladders until frozen. Return False at once if the blocks have to change."""
-    count = observation.job.sample.ladders
-    fresh = [ladders for ladders in everything if not ladders.outcomes]
+def _place(runner: Runner, fresh: Sequence[Ladders], count: int) -> None:
+    """Scout each peak of some blocks on any worker, and give them ``count`` first ladders each."""
     groups = [(own.block, own.nodes, i) for own in fresh for i in range(len(own.block.kinds))]
-    mixtures = iter(run_all(runner, scout, "scouting", groups))
+    listed = [result["rows"] for result in run_all(runner, list_peaks, "listing peaks", groups)]
+    pairs = list(zip(groups, listed, strict=True))
+    peaks = [(block.without_guesses, *rest, row) for (block, *rest), rows in pairs for row in rows]
+    scouted = iter(run_all(runner, scout, "scouting", peaks))
+    covers = [(*group, [next(scouted) for _ in rows]) for group, rows in pairs]
+    mixtures = iter(run_all(runner, cover, "fitting proposals", covers))
     guessed = [[next(mixtures) for _ in own.block.kinds] for own in fresh]
     tasks = [
         (own.block, own.nodes, known, ladder)
@@ -207,6 +206,17 @@ def burn_in(
     for ladders in fresh:
         ladders.outcomes = [next(starts) for _ in range(count)]
         ladders.lessons = [list(outcome["lessons"].values()) for outcome in ladders.outcomes]
+
+
+def burn_in(
+    observation: Observation,
+    runner: Runner,
+    everything: Sequence[Ladders],
+    surprised: Callable[[list[dict[str, Any]]], bool],
+) -> bool:
+    """Adapt new ladders until frozen. Return False at once if the blocks have to change."""
+    fresh = [ladders for ladders in everything if not ladders.outcomes]
+    _place(runner, fresh, observation.job.sample.ladders)
     advance(runner, fresh, "burn-in")
     while active := [ladders for ladders in everything if ladders.learning]:
         advance(runner, active, "burn-in")

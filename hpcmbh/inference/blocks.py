@@ -6,47 +6,27 @@ die anywhere in the prior, in the data less the anchored sources' best fits. Wha
 is measured afterwards against the exact likelihood.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from hpcmbh.inference.observation import Observation, Stretch
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
+from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
-from hpcmbh.likelihood.space import Space
 from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.parameters import Source
-from hpcmbh.sampling.charting import charted
-from hpcmbh.sampling.ladder import first_temperatures
-from hpcmbh.sampling.mixture import Mixture
-from hpcmbh.sampling.rung import first_lessons
-from hpcmbh.sampling.scouting import scouted
-from hpcmbh.sampling.target import (
-    AMPLITUDES,
-    GROUP,
-    OFFSET,
-    POSITION,
-    POWER,
-    SOURCE_SIZE,
-    SQUARE,
-    Amplitudes,
-    Noise,
-)
-from hpcmbh.search.annealer import fits
-from hpcmbh.search.modes import any_sky, find_modes, plateau, training_set
+from hpcmbh.sampling.target import POWER, Amplitudes, Noise
+from hpcmbh.search.modes import find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
-from hpcmbh.search.ridge import broad_peaks
-from hpcmbh.search.seeding import broad_noise_peaks
 from hpcmbh.seeds import generator
 
 ANCHOR_SNR = 12.0
 """Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
 NODE_TOLERANCE = 0.01
-_NEGLIGIBLE_POWER, _STARTS, _SCOUTED_GUESSES, _SKIES = 1e-5, 64, 12, 16
+_NEGLIGIBLE_POWER, _STARTS = 1e-5, 64
 # A fainter source may have a `plateau`. One that then needs so many nodes is `charted`.
 _PLATEAU_SNR, _MANY_NODES = 100.0, 36
 
@@ -77,13 +57,14 @@ class Block:
         near = [] if self.free else [self.anchored[index] for index in self.members]
         return observation.product(self.anchored, near)
 
+    def tiles(self, observation: Observation, kind: str) -> Tiles:
+        """Return the tiles on which its free sources of one kind live."""
+        return observation.tiles(Stretch(kind, (0, observation.stream.size)), self.anchored)
 
-def _rows(space: Space, sources: Sequence[Source]) -> np.ndarray:
-    rows = np.zeros((len(sources), SOURCE_SIZE))
-    for row, source in zip(rows, sources, strict=True):
-        row[POSITION : POSITION + space.dimension] = space.position(source.shape)
-        row[AMPLITUDES:POWER] = source.amplitudes
-    return rows
+    @property
+    def without_guesses(self) -> "Block":
+        """The block as far as its target goes, so that a new guess makes no old work stale."""
+        return replace(self, guesses=())
 
 
 def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
@@ -121,12 +102,8 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
     return {"patches": patches, "couplings": couplings}
 
 
-def _tiles(observation: Observation, block: Block, kind: str) -> Tiles:
-    return observation.tiles(Stretch(kind, (0, observation.stream.size)), block.anchored)
-
-
 def _free_member(observation: Observation, block: Block, kind: str, **facts: Any) -> Member:
-    tiles = _tiles(observation, block, kind)
+    tiles = block.tiles(observation, kind)
     held = sum(source.waveform.kind == kind for source in block.anchored)
     return Member.free(tiles, _NEGLIGIBLE_POWER, count=block.free[kind], held=held, **facts)
 
@@ -153,65 +130,4 @@ def block_model(observation: Observation, block: Block, nodes: Mapping[str, Any]
         return Model(members, couplings, noise)
 
     # A model with free sources holds their tiles, so only the latest is kept.
-    return observation.keep("free model" if block.free else "model", block, build)
-
-
-def _guesses(observation: Observation, block: Block, model: Model, group: int) -> np.ndarray:
-    """Return the rows of a free group's guesses, with their power filled in."""
-    space = observation.spaces[block.kinds[group]]
-    rows = _rows(space, [s for s in block.guesses if s.waveform == space.waveform])
-    rows = rows[np.isfinite(space.inspect(rows[:, POSITION:AMPLITUDES])[1])]
-    squares = quadratics(model, group, rows[:, POSITION:AMPLITUDES])[:, SQUARE:OFFSET]
-    amplitudes = rows[:, AMPLITUDES:POWER]
-    rows[:, POWER] = np.einsum("ki,kij,kj->k", amplitudes, squares.reshape(-1, 4, 4), amplitudes)
-    return rows
-
-
-def scout(
-    observation: Observation, block: Block, nodes: Mapping[str, Any], group: int
-) -> dict[str, Any]:
-    """Return the mixture that covers a group's modes, or its guesses."""
-    model, own = block_model(observation, block, nodes), nodes["patches"].get(str(group))
-    rng = generator(observation.job.seed, f"scout/{list(block.members)}/{group}")
-    if own:
-        mixture = scouted(model, group, own["modes"], rng)
-        if len(own["seeds"]):
-            mixture = charted(model, group, None, mixture, own["seeds"], rng)[1]
-        return mixture._asdict()
-    space, guesses = (
-        observation.spaces[block.kinds[group]],
-        _guesses(observation, block, model, group),
-    )
-    guesses, rest = guesses[:_SCOUTED_GUESSES], guesses[_SCOUTED_GUESSES:]
-    if block.kinds[group] == "mbhb" and np.ptp(block.free["mbhb"]):
-        for position in broad_noise_peaks(_tiles(observation, block, "mbhb"), rng):
-            values, rows = fits(model, any_sky(space, position, _SKIES, rng), group)
-            guesses = np.vstack([guesses, rows[np.argmax(values)]])
-    kin = functools.partial(broad_peaks, model, space, group, rng)
-    return scouted(model, group, guesses, rng, rest, kin)._asdict()
-
-
-def first_ladder(
-    observation: Observation,
-    block: Block,
-    nodes: Mapping[str, Any],
-    guessed: Sequence[Mapping[str, np.ndarray]],
-    ladder: int,
-) -> dict[str, Any]:
-    """Return a ladder's start. Its states are spread over the modes, wider than the posterior."""
-    model, states = block_model(observation, block, nodes), []
-    rng = generator(observation.job.seed, f"start/{list(block.members)}/{ladder}")
-    for _ in range(observation.job.sample.rungs):
-        rows = [rng.choice(own["starts"], 1) for own in nodes["patches"].values()]
-        for group, kind in enumerate(block.free, len(rows)):
-            space, least = observation.spaces[kind], block.free[kind][0]
-            drawn = _rows(space, [space.draw_source(rng) for _ in range(least)])
-            rows.append(
-                np.vstack([_guesses(observation, block, model, group)[:least], drawn])[:least]
-            )
-        for index, own in enumerate(rows):
-            own[:, GROUP] = index
-        states.append(model.state(np.vstack([np.zeros((0, SOURCE_SIZE)), *rows])))
-    temperatures, mixtures = first_temperatures(len(states)), [Mixture(**own) for own in guessed]
-    lessons = {str(i): first_lessons(model, mixtures, 1 / t) for i, t in enumerate(temperatures)}
-    return {"states": np.array(states), "temperatures": temperatures, "lessons": lessons}
+    return observation.keep("free model" if block.free else "model", block.without_guesses, build)

@@ -150,6 +150,13 @@ def catalogued_only(
     return {"draws": states}
 
 
+def _loudest(rows: np.ndarray, owners: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Return the index of each draw's loudest source, ``among`` some, if it has any."""
+    own = np.flatnonzero(among)
+    own = own[np.argsort(-rows[own, POWER], kind="stable")]
+    return own[np.unique(owners[own], return_index=True)[1]]
+
+
 def _trap(
     model: Model, rows: np.ndarray, owners: np.ndarray, length: int, ladders: np.ndarray
 ) -> np.ndarray | None:
@@ -187,16 +194,15 @@ def assess(
     watched = {str(own): np.flatnonzero(labels == own) for own in np.unique(labels[labels >= 0])}
     loud, traps = {}, {}
     for group, kind in list(enumerate(block.kinds))[len(block.members) :]:
-        own = np.flatnonzero(rows[:, GROUP] == group)
-        own = own[np.argsort(-rows[own, POWER], kind="stable")]
-        own = own[np.unique(owners[own], return_index=True)[1]]
+        own = _loudest(rows, owners, rows[:, GROUP] == group)
         if block.free[kind][0]:  # sources that must exist are watched even if they have no label
             watched[f"loudest-{kind}"] = own
         bright = own[rows[own, POWER] > (1.1 * ANCHOR_SNR * draws[owners[own], SIGMA]) ** 2]
         if len(bright) > 0.5 * len(draws) / count:
             best = bright[np.argmax(draws[owners[bright], LOG_LIKELIHOOD])]
             loud[kind] = source_at(observation.spaces[kind], rows[best]).record()
-        own = own[(labels[own] == UNLABELLED) & (rows[own, POWER] > _FAINTEST_SNR**2)]
+        own = _loudest(rows, owners, (rows[:, GROUP] == group) & (labels == UNLABELLED))
+        own = own[rows[own, POWER] > _FAINTEST_SNR**2]
         model, length = block_model(observation, block, nodes), len(draws) // count
         if (row := _trap(model, rows[own], owners[own], length, ladders)) is not None:
             traps[kind] = source_at(observation.spaces[kind], row).record()

@@ -4,32 +4,30 @@ A peak that holds real weight but is rarely proposed traps a chain for a long ti
 far from its Fisher ellipse, so its shape is taken from a short chain and its weight is measured.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from hpcmbh.sampling.chain import Chain
-from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
 from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, fitted, heaviest
-from hpcmbh.sampling.target import GROUP, POWER, SIGMA, SOURCE_SIZE, SOURCES, Target
+from hpcmbh.sampling.target import GROUP, POWER, SIGMA, SOURCES, Target
 
 _COMPONENTS = 3
-# In ln evidence. A short walk can see a hundredth of a peak's.
-_WORTH_CHARTING, _SURELY_THERE = -7.0, 2.0
 _WALKS, _SWEEPS, _WEIGHINGS = 4, 30, 120
 _FAINT_POWER = 140.0
 # A walk has left its peak once the source has lost this share of its power.
 _LOST = 0.6
 
 
-def _scout(
+def scouted(
     target: Target, index: int, guess: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, Mixture]:
     """Return ln of the evidence for one source on a peak, and a mixture that covers the peak."""
-    group = target.groups[index]
+    group, guess = target.groups[index], guess.copy()
+    guess[GROUP] = index
     chain, visited = Chain(target, target.state(guess[None])), [guess[None]]
     proposals, beta = chain.proposals[index], 1 / chain.state[SIGMA] ** 2
     chain.proposals["least"] = chain.proposals["most"] = 0  # no births or deaths
@@ -52,34 +50,15 @@ def _scout(
     return float(logsumexp(np.append(weights[on_peak], -1e9)) - np.log(_WEIGHINGS)), mixture
 
 
-def scouted(
-    target: Target,
-    index: int,
-    guesses: np.ndarray,
-    rng: np.random.Generator,
-    unscouted: Sequence[np.ndarray] | np.ndarray = (),
-    kin: Callable[[np.ndarray], np.ndarray] | None = None,
+def joined(
+    masses: Sequence[float], mixtures: Sequence[Mixture], rest: Mixture, evenly: float
 ) -> Mixture:
-    """Return a mixture on a group's guesses, which are rows of sources, and on ``unscouted``.
+    """Join some peaks' mixtures, and the ``rest``, each component of which is a lesser peak.
 
-    Some of its weight is shared evenly, and the rest by the peaks' measured evidence. With ``kin``,
-    the guesses are separate faint sources, and not one source's modes. Each that may be real is
-    `charted`, from the other rows that ``kin`` finds on its peak.
+    The share ``evenly`` of the weight goes to all alike, and the remainder by their ln ``masses``.
     """
-    group, guesses = target.groups[index], guesses.copy()
-    guesses[:, GROUP] = index
-    rest = around(group, np.reshape(unscouted, (-1, SOURCE_SIZE)), 1.0)
-    if not len(guesses):
+    if not mixtures:
         return rest
-    masses, mixtures = [], []
-    for row in guesses:
-        mass, mixture = _scout(target, index, row, rng)
-        if kin and mass > _WORTH_CHARTING:
-            mass, mixture = charted(target, index, mass, mixture, np.vstack([row, kin(row)]), rng)
-            mass = float(np.clip(mass, _WORTH_CHARTING, _SURELY_THERE))
-        masses.append(mass)
-        mixtures.append(mixture)
-    evenly = 0.3 if kin else 0.5
     even = evenly / (len(mixtures) + len(rest.weights) / 3)
     shares = even + (1 - evenly) * softmax(masses)
     parts = *zip(shares, mixtures, strict=True), (even * len(rest.weights) / 3, rest)

@@ -33,7 +33,7 @@ def _ridge_draws(
 
 
 def broad_peaks(
-    model: Model, space: Space, group: int, rng: np.random.Generator, row: np.ndarray
+    model: Model, space: Space, group: int, row: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return the best few of many draws along a source's ridge, if it has one: its broad teeth."""
     if space.waveform.axis == "time":
