@@ -63,10 +63,8 @@ class Check:
         return draws[np.linspace(0, len(draws) - 1, self._count).round().astype(int)]
 
     def _measure(self, indices: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        blocks, draws = (
-            [self._blocks[i] for i in indices],
-            [self._picked(self._draws[i]) for i in indices],
-        )
+        blocks = [self._blocks[i] for i in indices]
+        draws = [self._picked(self._draws[i]) for i in indices]
         return exact_errors(self._observation, self._runner, blocks, draws)
 
     def renew(self, blocks: Sequence[Block], draws: Sequence[np.ndarray]) -> None:
@@ -86,9 +84,8 @@ class Check:
         blocks = list(self._blocks)
         for index, block in enumerate(self._blocks):
             # With free sources, only a draw that has none shows the nodes' error.
-            errors = self.own[
-                self._picked(self._draws[index])[:, COUNT] == len(block.members), index
-            ]
+            alone = self._picked(self._draws[index])[:, COUNT] == len(block.members)
+            errors = self.own[alone, index]
             # A constant error changes no posterior, and the evidence is corrected for it.
             if block.members and len(errors) and errors.std() > self._tolerance / 3:
                 rows = sources_of(self._draws[index])[1]

@@ -62,12 +62,11 @@ class Plan:
     def _free(self) -> tuple[dict[str, tuple[int, int]], list[Source]]:
         """Return the range of counts that the anchored sources leave each kind, and guesses."""
         counts, guesses = {}, [detection.source for detection in self.faint]
+        maximised = self._observation.job.sample.method == "maximised"
         for kind in self._observation.waveforms:
             low, high = self._observation.job.sources.of(kind).count
             held = sum(own.source.waveform.kind == kind for own in self.anchored)
-            if (
-                self._observation.job.sample.method == "maximised"
-            ):  # without a prior on distance, nothing can die
+            if maximised:  # without a prior on distance, nothing can die
                 low = high = max(low, held + sum(s.waveform.kind == kind for s in guesses))
             if high > held:
                 counts[kind] = max(low - held, 0), high - held
