@@ -20,6 +20,7 @@ from hpcmbh.physics.waveform import COALESCENCE_TIME
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import fits
+from hpcmbh.search.modes import plateau
 
 TDI = {
     "detector": "lisa",
@@ -131,6 +132,17 @@ def test_draws_that_the_nodes_cannot_represent_are_found_however_few(coarse):
     rows = np.vstack([nodes["patches"]["0"]["starts"][:20], *[row_of(space, source)] * 2000])
     draws = np.array([chain.place(row[None]).copy() for row in rows])
     assert list(strays(observation, block, nodes, draws)) == ["0"] * coarse
+
+
+def test_a_plateau_does_not_depend_on_the_group_that_its_rows_came_from():
+    observation, space = noise_only("phenomd")
+    source, spreads = drawn(observation, space, np.random.default_rng(9), 50.0), []
+    for group in (0, 1):
+        row = row_of(space, source, group)
+        row[POWER] = 50.0**2
+        rng = np.random.default_rng(0)
+        spreads.append(plateau(observation.product([]), space, source, row[None], rng))
+    assert np.array_equal(*spreads) and np.ptp(spreads[0][:, POSITION]) > 0
 
 
 def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():

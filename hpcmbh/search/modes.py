@@ -10,7 +10,7 @@ from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
-from hpcmbh.sampling.target import LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
+from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer, fits
 
 ANTIPODE = 6
@@ -119,6 +119,7 @@ def plateau(
     heat, proposals = min(_PLATEAU_HEAT, max(power / _FAINTEST_POWER, 1)), chain.proposals[0]
     set_covariance(proposals, group.covariance(group.curvature(rows[0]), 1 / heat))
     walkers, visited = rng.choice(rows, _WALKERS), [rows]
+    walkers[:, GROUP] = 0  # a block's draws carry their group there, and this model has only one
     for _ in range(_GENERATIONS):
         set_history(proposals, rng.permutation(visited[-1])[:, POSITION:][:, : space.dimension])
         set_weights(proposals, _SPREADING)
