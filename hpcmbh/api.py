@@ -48,10 +48,12 @@ def simulate(
     seed: int | None = None,
     overrides: Overrides = (),
     injection: int | None = None,
+    overwrite: bool = False,
 ) -> Stream:
     """Return the data that a run of the job would analyse, and write them to ``output``.
 
-    ``injection`` picks one data set of an injection campaign, counting from 0.
+    ``injection`` picks one data set of an injection campaign, counting from 0. A file that exists
+    is replaced only with ``overwrite``.
     """
     from hpcmbh.inference.simulation import simulate_job
 
@@ -69,7 +71,7 @@ def simulate(
         raise InputError("the job has one data set; leave out --injection")
     stream, _ = simulate_job(resolved, injection)
     if output is not None:
-        write_stream(output, stream)
+        write_stream(output, stream, overwrite=overwrite)
     return stream
 
 

@@ -1,6 +1,7 @@
 """The command line. Each command is a thin wrapper of the Python call of the same name."""
 
 import argparse
+import contextlib
 import json
 import os
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 import hpcmbh
 from hpcmbh.errors import InputError, RunError
 
-DONE, FAILED, BAD_INPUT, RESUMABLE = 0, 1, 2, 75
+DONE, FAILED, BAD_INPUT, CHECK_FAILED, RESUMABLE = 0, 1, 2, 3, 75
 
 _EXAMPLES = """examples:
   hpcmbh run case-a                     find a simulated binary, and sample its posterior
@@ -18,14 +19,16 @@ _EXAMPLES = """examples:
   mpiexec -n 8 hpcmbh run job.yaml      the same on MPI ranks
   hpcmbh export runs/case-a -o samples.csv
 
-exit status: 0 done, 2 bad input, 75 stopped early and resumable, 1 anything else"""
+exit status: 0 done, 2 bad input, 3 done but a check on the results failed,
+  75 stopped early and resumable, 1 anything else"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     options = vars(_parser().parse_args(arguments))
+    status = DONE
     try:
-        options.pop("command")(**options)
+        status = options.pop("command")(**options) or DONE
         sys.stdout.flush()
     except InputError as error:
         return _fail(error, BAD_INPUT)
@@ -37,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("out of memory; `hpcmbh check` estimates what each rank needs", FAILED)
     except (RunError, OSError, ModuleNotFoundError) as error:
         return _fail(error, FAILED)
-    return DONE
+    return status
 
 
 def _fail(message: object, status: int) -> int:
@@ -45,12 +48,16 @@ def _fail(message: object, status: int) -> int:
     return status
 
 
-def _run(**options: Any) -> None:
+def _run(**options: Any) -> int:
     from hpcmbh.campaign.launcher import is_master
 
     folder = hpcmbh.run(**options)
-    if is_master() and options["part"] is None:
-        _summary(folder, as_json=False)
+    if not is_master() or options["part"] is not None:
+        return DONE
+    run = hpcmbh.load(folder)
+    with contextlib.suppress(BrokenPipeError):  # the status holds even if nobody reads the summary
+        _summary(run, as_json=False)
+    return DONE if run.complete else CHECK_FAILED
 
 
 def _submit(**options: Any) -> None:
@@ -101,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"hpcmbh {hpcmbh.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(function: Callable[..., None], purpose: str) -> argparse.ArgumentParser:
+    def command(function: Callable[..., int | None], purpose: str) -> argparse.ArgumentParser:
         name = function.__name__.lstrip("_")
         subparser = commands.add_parser(name, help=purpose, description=f"hpcmbh {name}: {purpose}")
         subparser.set_defaults(command=function)
@@ -140,6 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     report = command(_report, "write one self-contained HTML page")
     _add_run_folder(report)
     report.add_argument("-o", "--output", metavar="FILE", help="(default: RUN/report.html)")
+    _add_overwrite(report)
     report.add_argument("--injection", type=int, metavar="N", help="of a campaign, from 0")
     return parser
 
@@ -192,3 +200,8 @@ def _add_run_folder(parser: argparse.ArgumentParser) -> None:
 
 def _add_output(parser: argparse.ArgumentParser, formats: str) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help=formats)
+    _add_overwrite(parser)
+
+
+def _add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")

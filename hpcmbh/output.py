@@ -1,5 +1,6 @@
 """Writing a file for the user: its format, its library, and all of it or nothing."""
 
+import filecmp
 import importlib
 import os
 from collections.abc import Iterable, Iterator
@@ -29,8 +30,12 @@ def optional_library(name: str) -> ModuleType:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name, which takes the place of ``path`` once it is whole."""
+def writing(path: Path, *, overwrite: bool) -> Iterator[Path]:
+    """Yield a temporary name, which takes the place of ``path`` once it is whole.
+
+    Without ``overwrite``, a file that is already there is kept. That is an error unless it has
+    the very bytes that were written, so that a script can be run twice.
+    """
     if path.name == "campaign.h5":
         raise InputError(f"{path}: this name is kept for a run's results; choose another")
     partial = path.with_name(f".{os.getpid()}-{path.name}")
@@ -45,6 +50,9 @@ def replacing(path: Path) -> Iterator[Path]:
         ) from None
     try:
         yield partial
-        partial.replace(path)
+        if overwrite or not path.exists():
+            partial.replace(path)
+        elif not filecmp.cmp(partial, path, shallow=False):
+            raise InputError(f"{path} exists; choose another name, or replace it with --overwrite")
     finally:
         partial.unlink(missing_ok=True)

@@ -19,11 +19,17 @@ def decimated(stream: Stream, factor: int) -> Stream:
     offsets = np.arange(-_HALF_LENGTH * factor, _HALF_LENGTH * factor + 1)
     taps = np.sinc(offsets / factor) * np.kaiser(len(offsets), _KAISER_BETA)
     taps /= taps.sum()
-    rows = []
-    for row in stream.strain:
+
+    def filtered(row: np.ndarray) -> np.ndarray:
         # An odd reflection carries on the slope of red noise, where zeros would make a step.
         padded = np.pad(row, _HALF_LENGTH * factor, mode="reflect", reflect_type="odd")
         count = -(-stream.size // factor)
         phases = (np.correlate(padded[k::factor], taps[k::factor])[:count] for k in range(factor))
-        rows.append(sum(phases))
-    return dataclasses.replace(stream, cadence=stream.cadence * factor, strain=np.array(rows))
+        return np.asarray(sum(phases))
+
+    return dataclasses.replace(
+        stream,
+        cadence=stream.cadence * factor,
+        strain=np.array([filtered(row) for row in stream.strain]),
+        null=None if stream.null is None else filtered(stream.null),
+    )

@@ -11,6 +11,8 @@ class Stream:
 
     ``strain`` has one row for each of ``channels``: ``("I", "II")``, ``("I",)`` or ``("A", "E")``.
     Sample ``j`` is at ``start + j * cadence`` seconds. ``tdi_generation`` is set if a file gave it.
+    ``null`` is the TDI channel T, if a file had it. It is nearly blind to gravitational waves, so
+    it is never fitted; it serves to tell the instrument's disturbances from signals.
     """
 
     start: float
@@ -18,6 +20,7 @@ class Stream:
     channels: tuple[str, ...]
     strain: np.ndarray
     tdi_generation: int | None = None
+    null: np.ndarray | None = None
 
     @property
     def size(self) -> int:
@@ -37,7 +40,8 @@ class Stream:
     def between(self, first: int, stop: int) -> "Stream":
         """Return the samples from ``first`` up to ``stop``."""
         start = self.start + first * self.cadence
-        return replace(self, start=start, strain=self.strain[:, first:stop])
+        null = None if self.null is None else self.null[first:stop]
+        return replace(self, start=start, strain=self.strain[:, first:stop], null=null)
 
     def around(self, time: float, span: float) -> "Stream":
         """Return the ``span`` seconds that are nearest to a time."""

@@ -19,7 +19,7 @@ from hpcmbh.compiled import CACHE
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.likelihood.grid import Grid
-from hpcmbh.output import replacing
+from hpcmbh.output import writing
 from hpcmbh.physics import galaxy
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
 from hpcmbh.physics.parameters import Source
@@ -136,7 +136,10 @@ def spectrum_of(
         except (OSError, ValueError, EOFError):
             parts = compute() if compute else (slice_lines(None, sky, i) for i in range(SLICES))
             spectrum = joined(parts)
-            with contextlib.suppress(InputError, OSError), replacing(sky.file) as partial:
+            with (
+                contextlib.suppress(InputError, OSError),
+                writing(sky.file, overwrite=True) as partial,
+            ):
                 np.save(partial, spectrum)  # a read-only or full disk only costs the cache
         _latest.clear()
         _latest[sky.file.name] = spectrum

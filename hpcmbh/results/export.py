@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import hpcmbh
-from hpcmbh.output import check_suffix, optional_library, replacing
+from hpcmbh.output import check_suffix, optional_library, writing
 from hpcmbh.physics.names import UNITS
 from hpcmbh.results.catalogue import ldc_catalogue
 from hpcmbh.results.run import Run, load
@@ -24,11 +24,13 @@ def export(
     source: int | None = None,
     injection: int | None = None,
     catalogue: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write the posterior in the format that the suffix of ``output`` names, and return its path.
 
     ``source`` keeps one source, and ``injection`` picks one data set of a campaign. With
     ``catalogue``, write the best fits as a CSV with the LISA Data Challenge's columns instead.
+    A file that exists is replaced only with ``overwrite``.
     """
     run, output = load(run), Path(output)
     suffix = check_suffix(output, [".csv"] if catalogue else _WRITERS)
@@ -40,7 +42,7 @@ def export(
         run.require_posterior()
     if source is not None:
         run.source(source)
-    with replacing(output) as partial:
+    with writing(output, overwrite=overwrite) as partial:
         (_write_catalogue if catalogue else _WRITERS[suffix])(run, source, partial)
     return output
 

@@ -17,7 +17,7 @@ from rich.console import RenderableType
 from rich.table import Table as RichTable
 
 from hpcmbh.errors import InputError
-from hpcmbh.output import check_suffix, replacing
+from hpcmbh.output import check_suffix, writing
 from hpcmbh.results import plots
 from hpcmbh.results.plots.branches import enough_draws
 from hpcmbh.results.run import Run, load
@@ -92,21 +92,30 @@ class Section(NamedTuple):
 
 
 def report(
-    run: str | Path | Run, output: str | Path | None = None, *, injection: int | None = None
+    run: str | Path | Run,
+    output: str | Path | None = None,
+    *,
+    injection: int | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write a run's report, by default as report.html in its folder, and return the file's path.
 
-    The run may be unfinished. ``injection`` picks one data set of a campaign.
+    The run may be unfinished. ``injection`` picks one data set of a campaign. The run's own
+    page is always renewed; a named file that exists is replaced only with ``overwrite``.
     """
     whole = load(run)
     shown = whole if injection is None else whole.injection(injection)
     folder = whole.path if whole.path.is_dir() else whole.path.parent
     suffix = "" if injection is None else f"-{injection}"
-    output = Path(folder / f"report{suffix}.html" if output is None else output)
+    own = folder / f"report{suffix}.html"
+    output = Path(own if output is None else output)
     check_suffix(output, [".html", ".htm"])
     text = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     template = jinja2.Template(text, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    with replacing(output) as partial, matplotlib.style.context("default"):
+    with (
+        writing(output, overwrite=overwrite or output == own) as partial,
+        matplotlib.style.context("default"),
+    ):
         page = template.render(
             title=folder.resolve().name + ("" if injection is None else f", data set {injection}"),
             verdict=verdict(shown),

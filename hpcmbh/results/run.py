@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.results.sources import Interval, Source, Truth, in_order, match
+from hpcmbh.results.warnings import RunWarning, unconverged
 from hpcmbh.store.reader import open_campaign
 from hpcmbh.store.stream import stream_from
 
@@ -59,12 +61,19 @@ class Run:
 
     @property
     def complete(self) -> bool:
-        """Whether all that was asked for is done: nothing stopped, failed or fell short."""
-        if self.is_campaign and (
-            self.failures or not all(r.complete for r in self.injections.values())
-        ):
-            return False
-        return self.finished and self.converged is not False
+        """Whether all that was asked for is done: nothing stopped, failed or has a warning."""
+        return self.finished and not self.failures and not self.warnings
+
+    @cached_property
+    def warnings(self) -> list[RunWarning]:
+        """The checks that failed. A campaign has those of all its data sets."""
+        if self.is_campaign:
+            runs = self.injections.items()
+            return [replace(own, injection=n) for n, run in runs for own in run.warnings]
+        stored = [RunWarning.read(own) for own in _numbered(self.store, "warnings").values()]
+        if self.converged is False:
+            stored.append(unconverged(self.store["posterior"], self.job["sample"]))
+        return stored
 
     @property
     def sampled(self) -> bool:

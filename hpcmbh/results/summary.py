@@ -13,7 +13,11 @@ from hpcmbh.results.sources import Source
 def summary(run: str | Path | Run) -> dict[str, Any]:
     """Return what ``hpcmbh summary --json`` prints. A number that is not finite is None."""
     run = load(run)
-    brief: dict[str, Any] = {"complete": run.complete, "sources": list(map(_source, run.sources))}
+    brief: dict[str, Any] = {
+        "complete": run.complete,
+        "warnings": [warning.plain() for warning in run.warnings],
+        "sources": list(map(_source, run.sources)),
+    }
     if run.sampled:
         brief["source_count"] = run.source_count
         if run.sigma:

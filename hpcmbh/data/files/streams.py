@@ -12,7 +12,7 @@ from hpcmbh.data.files.table import read_table, write_table
 from hpcmbh.data.files.times import even_grid
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
-from hpcmbh.output import check_suffix, replacing
+from hpcmbh.output import check_suffix, writing
 
 _TIME_NAMES = ("t", "time", "t_s", "time_s", "times")
 _LAYOUTS = {"lisa": ("A,E", "X,Y,Z"), "lisa-2007": ("I,II",), "michelson": ("I",)}
@@ -52,12 +52,12 @@ def read_stream(path: str | Path, detector: str | None = None) -> Stream:
         return Stream(start, cadence, names, strain, columns.tdi_generation)
 
 
-def write_stream(path: str | Path, stream: Stream) -> None:
+def write_stream(path: str | Path, stream: Stream, *, overwrite: bool = False) -> None:
     """Write in the format that the suffix names. A and E go to HDF5 as X, Y, Z with T = 0."""
     path = Path(path)
     check_suffix(path, SUFFIXES)
     channels = dict(zip(stream.channels, stream.strain, strict=True))
-    with replacing(path) as partial:
+    with writing(path, overwrite=overwrite) as partial:
         if path.suffix.lower() in _SEPARATORS:
             write_table(partial, {"t": stream.times, **channels}, _SEPARATORS[path.suffix.lower()])
             return
