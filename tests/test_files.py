@@ -11,6 +11,7 @@ from hpcmbh.data.files import read_psd, read_stream, write_stream
 from hpcmbh.data.files.times import even_grid
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
+from hpcmbh.store.stream import stream_from, stream_record
 
 SIZE = 2000
 TIMES = 1000 + 12.5 * np.arange(SIZE)
@@ -77,10 +78,45 @@ def test_a_table_as_people_save_it(saved, form):
     np.testing.assert_array_equal(stream.strain, STRAIN)
 
 
-def test_the_t_channel_is_not_the_time(saved):
-    stream = read_stream(saved(table("t,A,E,T", (TIMES, *XYZ))))
+@pytest.mark.parametrize("header", ["t,A,E,T", "time,A,E,T", "t [s],A,E,T", "Time,a,e,t"])
+def test_the_t_channel_is_not_the_time(saved, header):
+    stream = read_stream(saved(table(header, (TIMES, *XYZ))))
     assert (stream.start, stream.channels) == (1000, ("A", "E"))
-    np.testing.assert_array_equal(stream.strain, STRAIN)
+    np.testing.assert_array_equal([*stream.strain, stream.null], XYZ)
+
+
+@pytest.mark.parametrize("names", ["t,A,E,T", "A,E,T"])
+def test_nor_is_it_in_hdf5(tmp_path, names):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["obs/tdi"] = np.rec.fromarrays([TIMES, *XYZ][-len(names.split(",")) :], names=names)
+        file["obs/tdi"].attrs.update(t0=1000, dt=12.5)
+    stream = read_stream(tmp_path / "data.h5")
+    assert (stream.start, stream.cadence) == (1000, 12.5)
+    np.testing.assert_array_equal(stream.null, XYZ[2])
+
+
+@pytest.mark.parametrize("form", ["%r", "%.6e", "%.3e", "%.25f", "single"])
+@pytest.mark.parametrize("share", [0, 0.02, 1])
+def test_t_is_kept_unless_it_is_rounding_error(saved, form, share):
+    xyz = XYZ - (1 - share) * XYZ.mean(axis=0)
+    if form == "single":
+        rounded = xyz.astype(np.float32)
+    else:
+        rounded = [[float(form % value) for value in row] for row in xyz.tolist()]
+    null = read_stream(saved(table("t,X,Y,Z", (TIMES, *rounded)))).null
+    if share:
+        np.testing.assert_allclose(null, share * XYZ.sum(axis=0) / 3**0.5, rtol=0, atol=1e-23)
+    else:
+        assert null is None
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".h5"])
+def test_t_is_written_and_stored_if_there_is_one(tmp_path, suffix):
+    write_stream(tmp_path / f"with{suffix}", Stream(0.0, 5.0, ("A", "E"), STRAIN, null=XYZ[2]))
+    write_stream(tmp_path / f"without{suffix}", Stream(0.0, 5.0, ("A", "E"), STRAIN))
+    stored = stream_from(stream_record(read_stream(tmp_path / f"with{suffix}")))
+    np.testing.assert_allclose([*stored.strain, stored.null], XYZ, rtol=0, atol=1e-34)
+    assert stream_from(stream_record(read_stream(tmp_path / f"without{suffix}"))).null is None
 
 
 def zeroed(first, end, strain=STRAIN):

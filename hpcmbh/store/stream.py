@@ -17,6 +17,8 @@ def stream_record(stream: Stream) -> Record:
     }
     if stream.tdi_generation is not None:
         record["tdi_generation"] = stream.tdi_generation
+    if stream.null is not None:
+        record["null"] = stream.null
     return record
 
 

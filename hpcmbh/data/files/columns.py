@@ -1,6 +1,6 @@
 """What every file format is read into."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,9 @@ import numpy as np
 
 from hpcmbh.errors import InputError
 from hpcmbh.physics.units import unit_factor
+
+TIME_NAMES = ("t", "time", "t_s", "time_s", "times")
+NULL_NAME = "t channel"
 
 
 @dataclass
@@ -37,6 +40,20 @@ class Columns:
             return self.values[name] * unit_factor(given, unit)
         except ValueError as error:
             raise InputError(f"the column {name}: {error}") from None
+
+
+def column_names(labels: Sequence[str]) -> list[str]:
+    """Return the labels in lower case, but with the channel T told apart from the time t."""
+    names = [label.lower() for label in labels]
+    if sum(name in TIME_NAMES for name in names) > 1:
+        if labels.count("T") == 1:
+            names[labels.index("T")] = NULL_NAME
+        elif ",a,e,t," in (joined := f",{','.join(names)},"):
+            names[joined.partition(",a,e,t,")[0].count(",") + 2] = NULL_NAME
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise InputError(f"the header names the column '{name}' twice; keep one of the two")
+    return names
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from hpcmbh import limits
-from hpcmbh.data.files.columns import Columns
+from hpcmbh.data.files.columns import NULL_NAME, TIME_NAMES, Columns, column_names
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.physics.units import unit_factor
@@ -35,7 +35,7 @@ def read_hdf5(path: Path) -> Columns:
         config = _config(file)
         _check_orbits(config)
         values = _columns(dataset, name)
-        if "t" not in values and "dt" in dataset.attrs:
+        if values.keys().isdisjoint(TIME_NAMES) and "dt" in dataset.attrs:
             steps = np.arange(dataset.shape[0]) * float(dataset.attrs["dt"])
             values["t"] = float(dataset.attrs.get("t0", 0.0)) + steps
         return Columns(values, tdi_generation=_generation({**config, **dataset.attrs}))
@@ -44,7 +44,11 @@ def read_hdf5(path: Path) -> Columns:
 def _columns(dataset: h5py.Dataset, name: str) -> dict[str, np.ndarray]:
     if dataset.dtype.names:
         array = dataset[()].reshape(-1)
-        columns = {field.lower(): array[field] for field in array.dtype.names}
+        fields = list(array.dtype.names)
+        names = column_names(fields)
+        if sorted(fields) == ["A", "E", "T"] and "dt" in dataset.attrs:
+            names[fields.index("T")] = NULL_NAME
+        columns = {name: array[field] for name, field in zip(names, fields, strict=True)}
     elif dataset.ndim == 2 and dataset.shape[1] == 4:
         columns = dict(zip("txyz", dataset[()].T, strict=True))
     else:

@@ -6,17 +6,16 @@ import h5py
 import numpy as np
 
 from hpcmbh import limits
-from hpcmbh.data.files.columns import Columns, blaming
+from hpcmbh.data.files.columns import NULL_NAME, TIME_NAMES, Columns, blaming
 from hpcmbh.data.files.hdf5 import read_hdf5, write_hdf5
 from hpcmbh.data.files.table import read_table, write_table
+from hpcmbh.data.files.tdi import XYZ_TO_AET, real_null
 from hpcmbh.data.files.times import even_grid
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.output import check_suffix, writing
 
-_TIME_NAMES = ("t", "time", "t_s", "time_s", "times")
 _LAYOUTS = {"lisa": ("A,E", "X,Y,Z"), "lisa-2007": ("I,II",), "michelson": ("I",)}
-_XYZ_TO_AE = np.array([[-1, 0, 1], [1, -2, 1]]) / np.sqrt([[2], [6]])
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " ", ".dat": " "}
 SUFFIXES = (".h5", ".hdf5", *_SEPARATORS)
 """The endings of the files that can be written."""
@@ -31,9 +30,9 @@ def read_stream(path: str | Path, detector: str | None = None) -> Stream:
     """
     with blaming(path):
         columns = (
-            read_hdf5(Path(path)) if h5py.is_hdf5(path) else read_table(Path(path), _TIME_NAMES)
+            read_hdf5(Path(path)) if h5py.is_hdf5(path) else read_table(Path(path), TIME_NAMES)
         )
-        time = columns.find(*_TIME_NAMES)
+        time = columns.find(*TIME_NAMES)
         if time is None:
             raise InputError(
                 "there is no column of times; start the table with a header such as t,I,II"
@@ -47,22 +46,29 @@ def read_stream(path: str | Path, detector: str | None = None) -> Stream:
         start, cadence = even_grid(times, columns.place)
         strain = np.array([columns.values[name.lower()] for name in names], dtype=float)
         _refuse_gaps(strain, names, times, columns)
+        null = None
         if names == ("X", "Y", "Z"):
-            names, strain = ("A", "E"), _XYZ_TO_AE @ strain
-        return Stream(start, cadence, names, strain, columns.tdi_generation)
+            null = real_null(XYZ_TO_AET[2] @ strain, strain)
+            names, strain = ("A", "E"), XYZ_TO_AET[:2] @ strain
+        elif names == ("A", "E") and NULL_NAME in columns.values:
+            null = real_null(np.array(columns.values[NULL_NAME], dtype=float), strain)
+        return Stream(start, cadence, names, strain, columns.tdi_generation, null)
 
 
 def write_stream(path: str | Path, stream: Stream, *, overwrite: bool = False) -> None:
-    """Write in the format that the suffix names. A and E go to HDF5 as X, Y, Z with T = 0."""
+    """Write in the format that the suffix names. TDI goes to HDF5 as X, Y and Z."""
     path = Path(path)
     check_suffix(path, SUFFIXES)
     channels = dict(zip(stream.channels, stream.strain, strict=True))
+    if stream.null is not None:
+        channels["T"] = stream.null
     with writing(path, overwrite=overwrite) as partial:
         if path.suffix.lower() in _SEPARATORS:
             write_table(partial, {"t": stream.times, **channels}, _SEPARATORS[path.suffix.lower()])
             return
         if stream.channels == ("A", "E"):
-            channels = dict(zip("XYZ", _XYZ_TO_AE.T @ stream.strain, strict=True))
+            xyz = XYZ_TO_AET[: len(channels)].T @ list(channels.values())
+            channels = dict(zip("XYZ", xyz, strict=True))
         write_hdf5(partial, stream, {"t": stream.times, **channels})
 
 

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from hpcmbh import limits
-from hpcmbh.data.files.columns import Columns
+from hpcmbh.data.files.columns import Columns, column_names
 from hpcmbh.errors import InputError
 
 _PREAMBLE_LINES = 1000
@@ -35,8 +35,6 @@ def read_table(path: Path, leading_names: tuple[str, ...]) -> Columns:
         str(number) if np.isfinite(cell).any() else "" for number, cell in enumerate(cells, start=1)
     ]
     columns = Columns({}, place=lambda row: f"line {_line_of(path, len(preamble), row)}")
-    # In "t,A,E,T", the T is a channel.
-    labels = ["T channel" if label == "T" and "t" in labels else label for label in labels]
     while len(labels) > len(cells) and not labels[-1]:
         labels.pop()
     if len(labels) > len(cells) or any(np.isfinite(extra).any() for extra in cells[len(labels) :]):
@@ -44,10 +42,8 @@ def read_table(path: Path, leading_names: tuple[str, ...]) -> Columns:
             f"line {len(preamble) + 1} has {len(cells)} fields, but the header has {len(labels)}; "
             "give each column one name, and write numbers with a decimal point"
         )
-    for label, values in zip(labels, cells, strict=False):
-        name = _UNIT.sub("", label).lower()
-        if name in columns.values:
-            raise InputError(f"the header names the column '{name}' twice; keep one of the two")
+    names = column_names([_UNIT.sub("", label) for label in labels])
+    for label, name, values in zip(labels, names, cells, strict=False):
         if name:
             columns.values[name] = values
         if unit := _UNIT.search(label):

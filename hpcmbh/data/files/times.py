@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hpcmbh.data.files.rounding import rounding_of
 from hpcmbh.errors import InputError
 
 _JITTER = 1e-4
@@ -24,7 +25,7 @@ def even_grid(times: np.ndarray, place: Callable[[int], str]) -> tuple[float, fl
     errors = np.abs(times - start - cadence * index)
     if cadence > 0 and errors.max() <= _JITTER * cadence:
         return start, _shortest(cadence, 2 * np.spacing(np.abs(times).max()) / len(times))
-    rounding = _rounding(times, errors)
+    rounding = rounding_of(times, times[np.argsort(errors)[-32:]])
     if cadence > 0:
         # Rounding errors average out in a fit through all the times.
         allowed = 1.8 * np.minimum(rounding, _WORST_ROUNDING * cadence) + _JITTER * cadence
@@ -33,20 +34,6 @@ def even_grid(times: np.ndarray, place: Callable[[int], str]) -> tuple[float, fl
             drift = 0.1 * rounding.max() / len(times)
             return _shortest(start, 0.1 * allowed[0]), _shortest(cadence, drift)
     raise InputError(_unevenness(times, rounding, place))
-
-
-def _rounding(times: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Return the most by which printing, or single precision, can have moved each time.
-
-    The digits are counted all along the grid, and on the times that are furthest off it.
-    """
-    sample = [*times[:: len(times) // 32 + 1].tolist(), *times[np.argsort(errors)[-32:]].tolist()]
-    digits = next(n for n in range(1, 18) if all(float(f"{t:.{n}g}") == t for t in sample))
-    decimals = next((n for n in range(17) if all(round(t, n) == t for t in sample)), 17)
-    sizes = np.clip(np.abs(times), 1e-30, 1e30)
-    last_digit = np.maximum(np.floor(np.log10(sizes)) + 1 - digits, -decimals)
-    single = all(abs(t) < 1e30 and float(np.float32(t)) == t for t in sample)
-    return np.maximum(0.5 * 10.0**last_digit, np.spacing(sizes) * (2.0**28 if single else 1.0))
 
 
 def _shortest(value: float, tolerance: float) -> float:
