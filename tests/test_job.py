@@ -198,7 +198,7 @@ def test_a_job_as_an_editor_saves_it(resolve_text):
 
 def test_numbers_and_text_are_told_apart():
     values, _ = parse_yaml("[5e6, 1E-3, 010, 1_000, 12:00:00, 2030-01-01]", "text")
-    assert values == [5e6, 1e-3, 10, 1000, "12:00:00", "2030-01-01"]
+    assert values == [5e6, 1e-3, "010", 1000, "12:00:00", "2030-01-01"]
 
 
 def test_units_agree_with_astropy():
@@ -262,5 +262,18 @@ def test_second_generation_noise_is_not_taken_for_the_first(tmp_path):
     with pytest.raises(InputError, match="tdi_generation: 2"):
         resolve("ldc", data=path)
     assert resolve("ldc", data=path, overrides=["tdi_generation=2"])[0].tdi_generation == 2
-    hpcmbh.simulate(made | {"tdi_generation": 1}, path)
+    hpcmbh.simulate(made | {"tdi_generation": 1}, path, overwrite=True)
     assert resolve("ldc", data=path)[0].tdi_generation is None
+
+
+def test_a_leading_zero_is_kept_in_text_and_dropped_from_numbers(tmp_path):
+    (path := tmp_path / "job.yaml").write_text(
+        "seed: 010\ntdi_generation: 02\ndata: {duration: 0864000, cadence: 015.0}\n"
+        "sources: {mbhb: {count: 01}}\nsample: {r_hat: 01.5}\nslurm: {account: 0123, nodes: 08}"
+    )
+    job = resolve(path, overrides=["slurm.partition=007"])[0]
+    assert (job.slurm.account, job.slurm.partition, job.slurm.nodes) == ("0123", "007", 8)
+    assert (job.seed, job.tdi_generation, job.sample.r_hat) == (10, 2, 1.5)
+    assert (job.data.duration, job.data.cadence, job.sources.mbhb.count) == (864000, 15, (1, 1))
+    path.write_text(to_yaml(job))
+    assert resolve(path)[0] == job

@@ -18,7 +18,10 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML with today's numbers: 5e6 is one, 010 is ten, and 12:00:00 and dates stay text."""
+    """YAML with today's numbers: 5e6 is one, and 12:00:00 and dates stay text.
+
+    So does 0123, which is an account's name to one key and 123 to another.
+    """
 
     depth = 0
     values = 0
@@ -36,8 +39,8 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-_INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}$")
-_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+_INTEGER = re.compile(r"[-+]?(0|[1-9][\d_]{0,30})$")
+_FLOAT = re.compile(r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
 _Loader.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"))
 _Loader.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))

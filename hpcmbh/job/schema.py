@@ -150,6 +150,10 @@ class Sample(Section):
     tolerance: Number = Field(default=0.1, gt=0)
 
 
+def _digits_as_number(given: Any) -> Any:
+    return int(given) if isinstance(given, str) and given.isdecimal() else given
+
+
 DATA_FORMS = ("a file", "a simulation")
 Data = Annotated[
     Annotated[Path, Tag(DATA_FORMS[0])] | Annotated[Simulation, Tag(DATA_FORMS[1])],
@@ -162,7 +166,7 @@ class Job(Section):
 
     seed: Integer = Field(default=1, ge=0, lt=2**63)
     detector: str = ""  # suits the data
-    tdi_generation: Literal[1, 2] | None = None
+    tdi_generation: Annotated[Literal[1, 2], BeforeValidator(_digits_as_number)] | None = None
     noise: Noise = Noise()
     data: Data
     sources: Sources = Sources()
