@@ -67,6 +67,9 @@ SAVED_AS = {
     "units": table("Time (s),I [strain],II [strain]"),
     "days": table("t [d],I,II", (TIMES / 86400, *STRAIN)),
     "index": table(",t,I,II", (np.arange(SIZE), TIMES, *STRAIN)),
+    "banners": "########\n### 2 arms\n#NOTE! see t\n#### 1. The data\n" + table() + "#END!\n",
+    "remarks": table().replace("\n1025.0", " # was #REF!\n#1025.0,1,1\n1025.0"),
+    "failed-elsewhere": table("n,t,I,II", (0 * TIMES, TIMES, *STRAIN)).replace("\n0.0", "\n#N/A"),
     "trailing-commas": table().replace("\n", ",\n"),
 }
 
@@ -129,6 +132,7 @@ REFUSED = {
     "nan": (with_line(12, "1125,nan,0"), r"NaN.* in I: at t = 1125 s \(line 12\)"),
     "empty-cell": ("title\n\n" + with_line(12, "1125,0,"), r"in II: at t = 1125 s \(line 14\)"),
     "text": (with_line(12, "1125,0,oops"), r"in II: .*line 12"),
+    "narrow-column": (with_line(2, "########,1e-20,1e-20"), "line 2: the time is missing"),
     "no-time": (with_line(12, ",1,1"), "line 12: the time is missing"),
     "lost-row": (with_line(12, None), "line 12: t goes from 1112.5 to 1137.5 s.*missing"),
     "late": (with_line(12, "1127,1,1"), "line 12: .*uneven"),
@@ -153,6 +157,19 @@ def test_a_bad_table_is_refused_with_the_place(saved, form):
     text, message = REFUSED[form]
     with pytest.raises(InputError, match=f"données.csv: .*{message}"):
         read_stream(saved(text), "lisa-2007")
+
+
+@pytest.mark.parametrize(
+    "cell", ["#DIV/0!", "#N/A", "#NAME?", "#WERT!", "#¡VALOR!", '"#REF!"', "-1.#IND00"]
+)
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("line", [2, 12, SIZE + 1])
+@pytest.mark.parametrize("column", [0, 2])
+def test_a_failed_cell_is_no_comment(saved, cell, separator, line, column):
+    cells = table().split("\n")[line - 1].split(",")
+    cells[column] = cell
+    with pytest.raises(InputError, match=rf"line {line}\b"):
+        read_stream(saved(with_line(line, ",".join(cells)).replace(",", separator)))
 
 
 def test_the_silence_after_a_noise_free_chirp_is_no_gap(saved):
@@ -245,16 +262,23 @@ def test_a_psd_as_people_save_it(saved, text):
     np.testing.assert_allclose(read_psd(saved(text)), (FREQUENCIES, PSD), rtol=1e-14)
 
 
+@pytest.mark.parametrize("decimal", [".", ","])
+def test_numbers_beside_text_keep_every_digit(saved, decimal):
+    text = table("f,psd\n0,#DIV/0!", (FREQUENCIES, PSD)).replace(",", ";").replace(".", decimal)
+    np.testing.assert_array_equal(read_psd(saved(text)), (FREQUENCIES, PSD))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("f,psd\n1,2\n#VALUE!,#VALUE!\n2,3\n", "line 3: the frequency is not a number"),
         (table("f,S", (FREQUENCIES, -PSD)), "line 2: the PSD is not a number above zero"),
         (table("f,S", (FREQUENCIES, PSD**0.5)), "look like an amplitude spectrum"),
         (table("f,A,E", (FREQUENCIES, PSD, 2 * PSD)), "One curve serves every channel"),
         ("f,psd\nn/a,2\n1,3\n2,3\n", "line 2: the frequency is not a number"),
         ("f,psd\n1,2\n1,3\n", "line 3: this frequency comes twice"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_bad_psd_is_refused(saved, text, message):
     with pytest.raises(InputError, match=message):

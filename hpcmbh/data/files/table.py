@@ -1,11 +1,12 @@
 """Text tables, as people and spreadsheets save them. pandas reads the numbers."""
 
 import csv
+import io
 import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -13,11 +14,40 @@ from hpcmbh import limits
 from hpcmbh.data.files.columns import Columns, column_names
 from hpcmbh.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PREAMBLE_LINES = 1000
 _LONGEST_LINE = 100_000
 _UNIT = re.compile(r"\s*[(\[]([^)\]]*)[)\]]")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_FAILED = "<failed>"
+_NUMBER = re.compile(
+    rf"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)|{_FAILED}", re.IGNORECASE
+)
 _SPACES = r"\s+"
+_ERROR, _BETWEEN = r"#(?:N/[ABD]|NV|[^\s#,;a-z]{2,12}[!?])", r'[,;\t "]'
+_FAILED_CELL = re.compile(
+    rf"{_ERROR}(?={_BETWEEN}+(?:[-+.]?\d|{_ERROR}))"  # before another cell
+    rf"|(?<={_BETWEEN}){_ERROR}(?={_BETWEEN}*$)"  # at the end of a row
+    rf"|(?<!#)####+(?=(?:{_BETWEEN}++[-+.\de]++)++{_BETWEEN}*$)"  # in too narrow a column
+    r"|-?\b1[.,]#(?:[QS]NAN|IN[DF])[\w+]*",  # as C prints it on Windows
+    re.MULTILINE,
+)
+"""A number that could not be computed or shown, such as #DIV/0!, in a spreadsheet's language."""
+
+
+class _Text(io.TextIOWrapper):
+    """A table's text, in which a failed cell no longer looks like the start of a comment."""
+
+    def read(self, size: int | None = -1, /) -> str:
+        return _marked(super().read(size) + super().readline())
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        return _marked(super().readline(size))
+
+
+def _marked(lines: str) -> str:
+    return _FAILED_CELL.sub(_FAILED, lines) if "#" in lines else lines
 
 
 def read_table(path: Path, leading_names: tuple[str, ...]) -> Columns:
@@ -60,7 +90,7 @@ def write_table(path: Path, columns: dict[str, np.ndarray], separator: str) -> N
 
 def _open(path: Path) -> IO[str]:
     # Only titles and comments can hold anything but ASCII, so their encoding does not matter.
-    return path.open(encoding="utf-8-sig", errors="replace")
+    return _Text(path.open("rb"), encoding="utf-8-sig", errors="replace")
 
 
 def _preamble(path: Path) -> tuple[list[str], str]:
@@ -144,6 +174,8 @@ def _cells(path: Path, skipped: int, separator: str) -> list[np.ndarray]:
         opening = re.sub("#.*", "", file.read(_LONGEST_LINE))
         decimal = "," if separator in ";\t" and "." not in opening else "."
         file.seek(start)
+        # Before 3.1, pandas gets the last digit wrong unless it is asked not to.
+        exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
         try:
             table = pd.read_csv(
                 file,
@@ -153,13 +185,25 @@ def _cells(path: Path, skipped: int, separator: str) -> list[np.ndarray]:
                 comment="#",
                 skipinitialspace=True,
                 nrows=limits.SAMPLES + 1,
+                **({} if exact else {"float_precision": "round_trip"}),
             )
         except pd.errors.ParserError as error:
             problem = re.sub(r"line (\d+)", lambda n: f"line {int(n[1]) + skipped}", str(error))
             problem = problem.rpartition("error: ")[2].strip()
             raise InputError(f"{problem}; give every row the same columns") from None
     table = table.dropna(how="all")
-    return [pd.to_numeric(table[c], errors="coerce").to_numpy(float) for c in table]
+    return [_numbers(table[column], decimal) for column in table]
+
+
+def _numbers(column: "pd.Series", decimal: str) -> np.ndarray:
+    """Return a column's numbers with every digit, though there be text among them."""
+    import pandas as pd
+
+    if column.dtype.kind in "fiu":
+        return np.asarray(column.to_numpy(float))
+    texts = column.astype(str).str.replace(decimal, ".")
+    numeric = pd.to_numeric(texts, errors="coerce").notna()
+    return np.asarray(texts.where(numeric, "nan").to_numpy(object).astype(float))
 
 
 def _rows(file: IO[str], skipped: int) -> Iterator[int]:
