@@ -3,7 +3,7 @@
 JOB_BYTES = 1_000_000
 JOB_DEPTH = 16
 JOB_VALUES = 100_000
-"""Counted with every YAML alias written out."""
+"""All three are counted with every YAML alias written out."""
 
 MIN_SAMPLES = 64
 SAMPLES = 2**26

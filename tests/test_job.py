@@ -277,3 +277,13 @@ def test_a_leading_zero_is_kept_in_text_and_dropped_from_numbers(tmp_path):
     assert (job.data.duration, job.data.cadence, job.sources.mbhb.count) == (864000, 15, (1, 1))
     path.write_text(to_yaml(job))
     assert resolve(path)[0] == job
+
+
+@pytest.mark.parametrize("use", ["*long", "{*long : 1}"])
+def test_aliased_text_counts_against_the_size_of_a_job(use):
+    def text(copies):
+        return f"[&long {'x' * (limits.JOB_BYTES // 10)}, {', '.join([use] * copies)}]"
+
+    assert len(parse_yaml(text(8), "job")[0]) == 9
+    with pytest.raises(InputError, match="1,000,000 characters, with its aliases written out"):
+        parse_yaml(text(10), "job")

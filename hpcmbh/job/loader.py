@@ -139,9 +139,11 @@ def parse_yaml(text: str, name: str) -> tuple[Any, dict[Key, int]]:
         root = loader.get_single_node()
         if root is None:
             return None, {}
-        lines = {}
-        for count, (key, mark) in enumerate(_walk(root, ())):
-            _check_size(len(key), 2 * count, mark)
+        lines, characters = {}, 0
+        for count, (key, mark, node) in enumerate(_walk(root, ())):
+            characters += len(str(key[-1]))
+            characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            _check_size(len(key), 2 * count, mark, characters)
             lines[key] = mark.line + 1
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
@@ -159,7 +161,7 @@ def parse_yaml(text: str, name: str) -> tuple[Any, dict[Key, int]]:
         ) from None
 
 
-def _walk(node: yaml.Node, key: Key) -> Iterator[tuple[Key, Any]]:
+def _walk(node: yaml.Node, key: Key) -> Iterator[tuple[Key, Any, yaml.Node]]:
     """Visit every value as if aliases were written out, and refuse a key that comes twice."""
     if isinstance(node, yaml.SequenceNode):
         children = [(index, item, item) for index, item in enumerate(node.value)]
@@ -175,15 +177,16 @@ def _walk(node: yaml.Node, key: Key) -> Iterator[tuple[Key, Any]]:
             problem = f"the key '{name}' is also on line {seen[name]}; keep one of the two"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=label.start_mark)
         seen[name] = label.start_mark.line + 1
-        yield (*key, name), label.start_mark
+        yield (*key, name), label.start_mark, item
         yield from _walk(item, (*key, name))
 
 
-def _check_size(depth: int, values: int, mark: Any) -> None:
-    if depth > limits.JOB_DEPTH or values > limits.JOB_VALUES:
+def _check_size(depth: int, values: int, mark: Any, characters: int = 0) -> None:
+    if depth > limits.JOB_DEPTH or values > limits.JOB_VALUES or characters > limits.JOB_BYTES:
         raise yaml.MarkedYAMLError(
             problem=f"a job nests at most {limits.JOB_DEPTH} deep and holds at most "
-            f"{limits.JOB_VALUES:,} keys and values, with its aliases written out; shorten it",
+            f"{limits.JOB_VALUES:,} keys and values, in {limits.JOB_BYTES:,} characters, with its "
+            "aliases written out; shorten it",
             problem_mark=mark,
         )
 
