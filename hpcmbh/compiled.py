@@ -1,26 +1,21 @@
 """Numba as this project uses it: one disk cache, kernels called by address, a fast sine."""
 
-import functools
-import hashlib
-import inspect
 import math
-import os
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from filelock import FileLock
 from llvmlite import ir
-from llvmlite.binding import Linkage
 from numba import types
 from numba.core import cgutils
-from numba.core.codegen import CPUCodeLibrary
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
-from platformdirs import user_cache_path
+
+from hpcmbh.compiled_cache import CACHE as CACHE
+from hpcmbh.compiled_cache import use_cache
+from hpcmbh.compiled_fingerprint import fingerprint as fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
@@ -34,84 +29,17 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
     "error_model": "numpy",
 }
-# Numba's type stubs lack the settings and options that are used here.
-_CONFIG: Any = numba.config
-_njit: Any = numba.njit
-_PACKAGE = Path(__file__).parent
-CACHE = Path(_CONFIG.CACHE_DIR or user_cache_path("hpcmbh"))
-
-
-@functools.cache
-def _fingerprint(source: Path) -> str:
-    """Hash a file with all that it imports from hpcmbh: Numba alone misses edits to a callee."""
-    text = source.read_bytes()
-    modules = re.findall(rb"^from hpcmbh\.([\w.]+) import", text, flags=re.MULTILINE)
-    paths = [_PACKAGE / (module.decode().replace(".", "/") + ".py") for module in modules]
-    imported = "".join(_fingerprint(path) for path in paths if path.is_file())
-    return hashlib.sha256(text + imported.encode()).hexdigest()[:16]
-
-
-@functools.cache
-def _lock(folder: Path, _process: int) -> FileLock:
-    """Return a folder's re-entrant lock. A forked process must not share its parent's."""
-    return FileLock(folder / "compiling.lock")
-
-
-@contextmanager
-def _self_contained() -> Iterator[None]:
-    """Make each kernel call its own copies of its callees.
-
-    Numba leaves those copies weak, so a process runs whichever it loaded first. Fast math rounds
-    each differently, and the process that compiled would disagree with those that read its cache.
-    """
-    finalize = CPUCodeLibrary._finalize_final_module
-
-    def finalize_privately(library: Any) -> None:
-        for function in library._final_module.functions:
-            if function.linkage == Linkage.linkonce_odr:
-                function.linkage = Linkage.internal
-        finalize(library)
-
-    CPUCodeLibrary._finalize_final_module = finalize_privately  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        CPUCodeLibrary._finalize_final_module = finalize  # type: ignore[method-assign]
-
-
-def _locked(folder: Path | None, function: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*arguments: Any) -> Any:
-        with _lock(folder, os.getpid()) if folder else nullcontext(), _self_contained():
-            return function(*arguments)
-
-    return run
-
-
-@contextmanager
-def _cache_of(function: Callable[..., Any]) -> Iterator[Path | None]:
-    """Point Numba at this function's cache folder and yield it, or None if it can have none."""
-    source, previous = Path(inspect.getfile(function)), _CONFIG.CACHE_DIR
-    try:
-        folder = CACHE / f"{source.stem}-{_fingerprint(source)}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "compiling.lock").touch()
-    except OSError:  # a notebook cell, or a read-only home: compile in memory
-        yield None
-        return
-    _CONFIG.CACHE_DIR = str(folder)
-    try:
-        yield folder
-    finally:
-        _CONFIG.CACHE_DIR = previous
+_njit: Any = numba.njit  # Numba's type stubs lack the options that are used here
+_c_functions: dict[tuple[str, Any], Any] = {}
+"""By fingerprint and signature. None is ever dropped, since its address may still be in use."""
 
 
 def jit(function: Function) -> Function:
-    """Compile on the first call and cache to disk. One process compiles while the others wait."""
-    with _cache_of(function) as folder:
-        # Without the GIL, a worker's heartbeat goes on during a long call.
-        options: dict[str, Any] = {"cache": bool(folder), "nogil": True, "no_cfunc_wrapper": True}
-        dispatcher = _njit(**options, **_OPTIONS)(function)
-    dispatcher.compile = _locked(folder, dispatcher.compile)
+    """Compile on the first call, and cache to disk."""
+    # Without the GIL, a worker's heartbeat goes on during a long call.
+    options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+    dispatcher = _njit(**options)(function)
+    use_cache(dispatcher, function, options)
     return cast(Function, dispatcher)
 
 
@@ -127,15 +55,24 @@ def inline(function: Function) -> Function:
     return cast(Function, decorate(function))
 
 
-@functools.cache
-def _c_function(function: Callable[..., Any], signature: Any) -> Any:
-    with _cache_of(function) as folder:
-        return _locked(folder, numba.cfunc(signature, cache=bool(folder), **_OPTIONS))(function)
+def _c_function(function: Any, signature: Any, version: str) -> Any:
+    # Loaded code is found by its name, which two versions of a kernel must therefore not share.
+    named = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    named.__qualname__ = f"{function.__name__}_{version}"
+    compiled = CFunc(named, (signature.args, signature.return_type), {}, _OPTIONS)
+    use_cache(compiled, named, _OPTIONS)
+    compiled.compile()
+    return compiled
 
 
 def address(function: Callable[..., Any], signature: Any) -> int:
-    """Compile a plain function for C callers, and return its address in this process."""
-    return int(_c_function(function, signature).address)
+    """Compile a plain function, as it now stands, for C callers. Return its address here."""
+    version = fingerprint(function)
+    if (version, signature) not in _c_functions:
+        _c_functions[version, signature] = _c_function(function, signature, version)
+    return int(_c_functions[version, signature].address)
 
 
 def caller(signature: Any) -> Callable[..., Any]:
