@@ -9,6 +9,7 @@ from hpcmbh.inference.blocks import ANCHOR_SNR, Block, block_model
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.verification import strays
 from hpcmbh.likelihood.model import Model, quadratics, source_at
+from hpcmbh.physics.angles import gathered
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import group_counts
 from hpcmbh.sampling.target import (
@@ -208,8 +209,8 @@ def assess(
             traps[kind] = source_at(observation.spaces[kind], row).record()
     for name, own in watched.items():
         space = observation.spaces[block.kinds[int(rows[own[0], GROUP])]]
-        values = np.column_stack(list(source_at(space, rows[own]).parameters().values()))
-        scores[name] = convergence(values, ladders[owners[own]], count)
+        named = gathered(source_at(space, rows[own]).parameters(), space.waveform.phase_factor)
+        scores[name] = convergence(np.column_stack([*named.values()]), ladders[owners[own]], count)
     return {
         "labels": labels,
         "count_error": _count_error(counts, ladders, count),

@@ -35,6 +35,8 @@ DOMAINS = {
 """The values that each parameter can physically take, ends included."""
 ORIENTATION = ("inclination", "psi", "phase")
 MASSES = ("mass_1", "mass_2", "total_mass", "chirp_mass", "mass_ratio")
+_POSITIVE = (*MASSES, "reduced_mass", "frequency", "luminosity_distance")
+_BOUNDED = ("mass_ratio", "chi_1", "chi_2", "ecliptic_latitude", "amplitude", "inclination")
 
 _REMEDIES = {
     "mass_ratio": "it is mass_2 / mass_1, so write 0.2 for five to one",
@@ -58,6 +60,18 @@ def physical_value(name: str, given: Any) -> float:
     return min(max(value, low), high)
 
 
+def impossible(source: Mapping[str, float]) -> str | None:
+    """Say which of a source's values no binary can have, if any. A job's limits are stricter."""
+    for name, value in source.items():
+        low, high = DOMAINS[name] if name in _BOUNDED else (-math.inf, math.inf)
+        slack = _ROUNDING if UNITS.get(name) == "rad" else 0.0
+        if not math.isfinite(value) or (name in _POSITIVE and value <= 0):
+            return f"{name} cannot be {value:g}"
+        if not low - slack <= value <= high + slack:
+            return f"{name} cannot be {value:g}; keep it within {low:g} to {high:g}"
+    return None
+
+
 def ordered_pair(given: Any, convert: Callable[[Any], float]) -> tuple[float, float]:
     """Read ``[low, high]``."""
     if not isinstance(given, list | tuple) or len(given) != 2:
@@ -68,10 +82,22 @@ def ordered_pair(given: Any, convert: Callable[[Any], float]) -> tuple[float, fl
     return low, high
 
 
+def _arc(given: Any) -> Any:
+    """Restate a range of longitudes that runs through zero, such as 350 to 10 degrees."""
+    if not isinstance(given, list | tuple) or len(given) != 2:
+        return given
+    first, last = (physical_value("ecliptic_longitude", end) for end in given)
+    if first <= last:
+        return first, last
+    end = last % (2 * math.pi)
+    return end - (last - first) % (2 * math.pi), end
+
+
 def prior_range(name: str, given: Any) -> tuple[float, float]:
-    """Read the prior range of one parameter."""
+    """Read the prior range of one parameter. The longitude's runs eastwards from its first end."""
     if name in ORIENTATION:
         raise ValueError(f"{name} always spans its whole range; remove this key")
+    given = _arc(given) if name == "ecliptic_longitude" else given
     low, high = ordered_pair(given, lambda end: physical_value(name, end))
     if low == high:
         raise ValueError("the range is empty; to hold a parameter still, give a narrow range")

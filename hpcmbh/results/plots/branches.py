@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.errors import InputError
+from hpcmbh.physics.angles import folded, middle
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import Source
 
@@ -22,32 +23,6 @@ def directions(values: Mapping[str, Any]) -> np.ndarray:
     return np.stack([flat * np.cos(longitude), flat * np.sin(longitude), np.sin(latitude)], -1)
 
 
-def _near(angles: Any, centre: float, period: float) -> Any:
-    return angles - period * np.round((angles - centre) / period)
-
-
-def _folded(values: Mapping[str, Any], source: Source, longitude: float) -> dict[str, Any]:
-    """Choose, of the values of psi and phase that give one signal, those nearest the best fit."""
-    best, factor = source.mle, source.store.get("phase_factor", 1)
-    psi = _near(values["psi"], best["psi"], np.pi / 2)
-    phase = values["phase"] + 2 * (values["psi"] - psi) / factor
-    return {
-        **values,
-        "psi": psi,
-        "phase": _near(phase, best["phase"], 2 * np.pi / abs(factor)),
-        "ecliptic_longitude": _near(values["ecliptic_longitude"], longitude, 2 * np.pi),
-    }
-
-
-def _middle(longitudes: np.ndarray) -> float:
-    """Return the longitude opposite the widest gap, or pi if there is no clear gap."""
-    ordered = np.sort(longitudes % (2 * np.pi))
-    gaps = np.diff(ordered, append=ordered[0] + 2 * np.pi)
-    if gaps.max() < 1 or gaps[-1] > 0.3:
-        return np.pi
-    return float(ordered[np.argmax(gaps)] + gaps.max() / 2 + np.pi) % (2 * np.pi)
-
-
 def enough_draws(run: Run, source: int) -> bool:
     """Tell whether a source has a posterior that can be drawn."""
     return run.sampled and len(run.draws(source)["draw"]) >= _FEWEST_DRAWS
@@ -58,9 +33,10 @@ def on_one_branch(run: Run, source: int) -> tuple[Columns, dict[str, float], dic
     draws, found = run.draws(source), run.source(source)
     if len(draws["draw"]) < _FEWEST_DRAWS:
         raise InputError(f"{run.path}: too few draws hold source {source}; sample for longer")
-    truth, longitude = run.truth_of(found), _middle(draws["ecliptic_longitude"])
-    injected = _folded(truth.parameters, found, longitude) if truth else {}
-    return _folded(draws, found, longitude), _folded(found.mle, found, longitude), injected
+    truth, factor = run.truth_of(found), found.store.get("phase_factor", 1)
+    centres = found.mle | {"ecliptic_longitude": middle(draws["ecliptic_longitude"], 2 * np.pi)}
+    injected = folded(truth.parameters, centres, factor) if truth else {}
+    return folded(draws, centres, factor), folded(found.mle, centres, factor), injected
 
 
 def in_best_mode(draws: Columns, source: Source) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hpcmbh.errors import InputError
+from hpcmbh.physics.angles import beside
 from hpcmbh.results.plots.canvas import COLOURS, Scale, legend, logarithmic, panels
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import Source
@@ -60,12 +61,16 @@ def search_chains(run: Run, source: int | None = None, *, chains: int = len(COLO
     names = [name for name in (*_SHOWN, "SNR") if name in traces[0]]
     figure, grid = panels(len(names), 3 if len(names) > 4 else 2, 2.3)
     for axes, name in zip(grid, names, strict=True):
-        values = np.concatenate([trace[name] for trace in traces])
+        visited = np.concatenate([trace[name] for trace in traces])
+        values = beside(name, visited, visited)
+        if name in injected:
+            injected[name] = beside(name, injected[name], visited)
         ends = [values.min(), values.max(), injected.get(name, values[-1])]
         scale = Scale.of(name, values, ends)
         style = "." if name.startswith("ecliptic") else "-"  # the sky hops between its modes
         for trace, colour in zip(traces, cycle(COLOURS)):
-            axes.plot(trace["step"], scale(trace[name]), style, color=colour, lw=0.7, ms=2)
+            points = scale(beside(name, trace[name], visited))
+            axes.plot(trace["step"], points, style, color=colour, lw=0.7, ms=2)
         if name in injected:
             axes.axhline(scale(injected[name]), color="black", linestyle="--", label="injected")
         if name == "SNR" and source is None:
