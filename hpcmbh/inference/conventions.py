@@ -9,7 +9,9 @@ from hpcmbh.data.files import read_psd
 from hpcmbh.data.noise_estimate import NoiseEstimate
 from hpcmbh.data.stream import Stream
 from hpcmbh.job.schema import Job
+from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.grid import Grid
+from hpcmbh.likelihood.sparse import sparse_rule
 from hpcmbh.physics.constants import AU_SECONDS, DAY
 from hpcmbh.physics.noise import LISA_ARM_LENGTH, noise_psd
 from hpcmbh.physics.parameters import Source
@@ -30,6 +32,9 @@ STRAIN_RAMP, STRAIN_LOWEST = 3 * DAY, 1e-5
 TDI_RAMP, TDI_BAND = 0.25 * DAY, (3e-5, 2.5e-2)
 SHARP_RAMP, SHARP_CADENCE = 1200.0, 100.0
 """The ramp for data with a signal at an edge, and the longest cadence that resolves it, in s."""
+# The long ramps may take this share of a binary's SNR. They take 2.6% of case B's, which so keeps
+# the window that it is validated with. A sum over this many points gives the share to 0.001.
+_TOLERABLE_FADING, _FADING_POINTS = 0.04, 400
 
 
 def grid_of(job: Job, stream: Stream, top: float = np.inf, sharp: bool = False) -> Grid:
@@ -63,6 +68,20 @@ def merges_in_ramp(grid: Grid, source: Source) -> bool:
     time, margin = source.shape[COALESCENCE_TIME], 2 * AU_SECONDS
     inside = source.waveform.kind == "mbhb" and grid.start - margin < time < grid.end + margin
     return bool(inside and grid.ramp and grid.window_at(np.array(time)) < 0.95)
+
+
+def fades(usual: Grid, sharp: Grid, curve: Curve, source: Source) -> bool:
+    """Return whether a binary needs the ``sharp`` grid's ramps in place of the ``usual`` ones."""
+    if source.waveform.kind != "mbhb" or not usual.ramp:
+        return False
+
+    def power(grid: Grid) -> float:
+        points, weights = sparse_rule(InnerProduct(grid, curve), source, _FADING_POINTS)
+        signal = source.analytic(grid.settings, points, grid.channels)
+        return float(np.sum(weights * abs(signal) ** 2))
+
+    kept = (1 - _TOLERABLE_FADING) ** 2
+    return merges_in_ramp(usual, source) or power(usual) < kept * power(sharp)
 
 
 def named_curve(job: Job, stream: Stream) -> Curve:
