@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hpcmbh.results.run import load as load
     from hpcmbh.results.summary import summary as summary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that reading a result does not load the compiler or MPI.
 _HOMES = {

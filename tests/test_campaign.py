@@ -38,7 +38,7 @@ def go(folder, *overrides, fault="", workers=1, **options):
 def test_the_store_says_what_made_it():
     root = open_campaign(run.run("job.yaml", workers=1, seed=7))
     assert os.path.exists("runs/job/campaign.h5")
-    assert (root["format_version"], root["seed"], root["complete"]) == (1, 7, True)
+    assert (root["format_version"], root["seed"], root["complete"]) == (2, 7, True)
     assert root["versions"]["numpy"] == np.__version__
     assert root["truth"]["0"]["parameters"]["psi"] == root["data"]["strain"][0, 0]
     assert root["cost"]["cpu_seconds"] > 0
@@ -201,7 +201,7 @@ def test_a_part_that_is_stopped_while_gathering_gathers_when_requeued(monkeypatc
 def test_another_version_does_not_reuse_the_tasks(monkeypatch):
     go("run", until="search")
     monkeypatch.setattr("hpcmbh.__version__", "99")
-    with pytest.raises(InputError, match="hpcmbh: .* there, 99 here"):
+    with pytest.raises(InputError, match="on which hpcmbh 99 cannot build"):
         go("run")
 
 

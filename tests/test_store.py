@@ -103,7 +103,7 @@ def test_a_merge_keeps_the_tasks_and_is_plain_hdf5(tmp_path):
     store.merge({"seed": 4}, {"chains": {"0": "search/chain 0%"}}, lambda done: None)
     assert not list(tmp_path.glob("segments/*"))
     assert flattened(decode(TaskStore(tmp_path)["search/chain 0%"])) == flattened(task)
-    expected = {"format_version": 1, "seed": 4, "chains": {"0": task}}
+    expected = {"format_version": 2, "seed": 4, "chains": {"0": task}}
     assert flattened(open_campaign(tmp_path / "campaign.h5").read()) == flattened(expected)
     with h5py.File(tmp_path / "campaign.h5") as file:
         assert file["chains/0"].attrs["best"] == 2.0
@@ -126,13 +126,14 @@ def test_a_full_disk_spoils_nothing(tmp_path, room):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    write_campaign(tmp_path, {"format_version": 2})
-    with pytest.raises(InputError, match="format version 2.*upgrade"):
+    write_campaign(tmp_path, {"format_version": 3})
+    with pytest.raises(InputError, match="format version 3.*upgrade"):
         open_campaign(tmp_path / "campaign.h5")
-    Manifest({}, {}).write(tmp_path)
+    (tmp_path / "campaign.h5").unlink()
+    Manifest({}, {"hpcmbh": "99"}).write(tmp_path)
     fields = json.loads((tmp_path / "manifest.json").read_text())
-    (tmp_path / "manifest.json").write_text(json.dumps({**fields, "format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (tmp_path / "manifest.json").write_text(json.dumps({**fields, "format_version": 3}))
+    with pytest.raises(InputError, match="format version 3"):
         read_manifest(tmp_path)
 
 

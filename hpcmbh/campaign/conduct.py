@@ -9,7 +9,7 @@ from pathlib import Path
 
 import hpcmbh
 from hpcmbh.campaign import signals
-from hpcmbh.campaign.folder import check_folder, manifest_of
+from hpcmbh.campaign.folder import check_folder, finished_by_another_version, manifest_of
 from hpcmbh.campaign.injections import Injections, Pipeline, numbered
 from hpcmbh.campaign.pool import Pool
 from hpcmbh.campaign.progress import Reporter, Snapshot
@@ -62,13 +62,26 @@ class Conductor:
 
     def __post_init__(self) -> None:
         self.manifest = manifest_of(self.job, self.stream, self.until)
+
+    def _has_work(self) -> bool:
+        """Refuse another job's folder, and leave alone one that another version has finished."""
+        if version := finished_by_another_version(self.folder, self.manifest):
+            message = f"{self.folder} is already finished, by hpcmbh {version}"
+            Reporter(self.folder, self.pool).say(message)
+            return False
         check_folder(self.folder, self.manifest)
+        return True
+
+    def _own(self, folder: Path) -> TaskStore:
+        return TaskStore(folder, owner=True, stamp=self.manifest.stamp)
 
     def run_whole(self, *, retry: bool = True) -> None:
         """Finish the run, taking in whatever the parts of a job array have done."""
+        if not self._has_work():
+            return
         with locked(self.folder):
             check_folder(self.folder, self.manifest)
-            store = TaskStore(self.folder, owner=True)
+            store = self._own(self.folder)
             untouched = not store and store.merged is None and not (self.folder / PARTS).exists()
             suspects = _suspects(self.folder)
             try:
@@ -85,10 +98,13 @@ class Conductor:
         """Analyse every ``count``-th injection. The part that ends last gathers them all."""
         if not self.manifest.injection_count:
             raise InputError("--part splits an injection campaign; set data.draw, or leave it out")
+        if not self._has_work():
+            return
         parts = [self.folder / PARTS / f"{i}-of-{count}" for i in range(count)]
         with locked(self.folder, shared=True), locked(parts[index]):
             check_folder(self.folder, self.manifest)
-            whole, store = TaskStore(self.folder), TaskStore(parts[index], owner=True)
+            whole = TaskStore(self.folder, stamp=self.manifest.stamp)
+            store = self._own(parts[index])
             if not self._finished(whole):
                 self.manifest.write(self.folder)
             share = range(index, self.manifest.injection_count, count)
@@ -110,7 +126,7 @@ class Conductor:
         merged = store.merged
         return bool(
             merged is not None
-            and merged.attrs["complete"]
+            and merged.record()["complete"]
             and merged_manifest(merged).covers(self.manifest)
         )
 
@@ -140,11 +156,13 @@ class Conductor:
         with signals.deferred():
             self._gather(store, reporter)
         if store.merged is not None and self._finished(store):
-            merged_manifest(store.merged).write(self.folder)
+            # This gives up any unfinished extension, but not the settings that it sampled with.
+            stored = merged_manifest(store.merged)
+            (self.manifest if stored.until else stored).write(self.folder)
             self._clear_parts()
             reporter.say(f"{self.folder} is already finished")
             return
-        self.manifest.write(self.folder)
+        self.manifest = self.manifest.write(self.folder)
         self._report_damage(store, reporter)
         workers = "1 worker" if self.pool.size == 1 else f"{self.pool.size} workers"
         reporter.say(f"{'resuming' if store else 'starting'} {self.folder} with {workers}")

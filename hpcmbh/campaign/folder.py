@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,12 @@ import hpcmbh
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.job.schema import Job
-from hpcmbh.store.files import CAMPAIGN
-from hpcmbh.store.manifest import Manifest, merged_manifest, open_file, read_manifest
+from hpcmbh.store.files import CAMPAIGN, SEGMENTS, task_folders
+from hpcmbh.store.manifest import Manifest, check_pair, merged_manifest, read_manifest
+from hpcmbh.store.merged import MergedFile
+from hpcmbh.store.segments import Segments
 
-_EXTENDS = {
-    "sample.effective_samples": max,
-    "sample.max_steps": max,
-    "sample.r_hat": min,
-    "search.chains": max,
-    "data.draw": max,
-}
-"""The settings that may change in a folder, each with what picks the more demanding value."""
+_NULL = "data (channel T)"
 _SHOWN_DIFFERENCES = 12
 
 
@@ -38,23 +34,55 @@ def manifest_of(job: Job, stream: Stream | None, until: str | None) -> Manifest:
     if stream is not None:
         axes = repr((float(stream.start), float(stream.cadence), stream.channels))
         inputs["data"] = _digest(axes.encode(), np.ascontiguousarray(stream.strain))
+        if stream.null is not None:
+            inputs[_NULL] = _digest(np.ascontiguousarray(stream.null))
     if job.noise.file is not None:
         inputs["noise.file"] = _digest(job.noise.file.read_bytes())
     return Manifest(job.model_dump(mode="json"), inputs, until or "")
 
 
-def _differences(there: Manifest, here: Manifest, *, finished: bool) -> list[str]:
-    old, new, lines = there.settings, here.settings, []
-    for key in {**old, **new}:
-        was, now = old.get(key), new.get(key)
-        # Unfinished work is kept whatever is asked, but finished results must not shrink.
-        extends = (
-            key in _EXTENDS and was and now and (not finished or _EXTENDS[key](was, now) == now)
+def _as_if_by(other: Manifest, manifest: Manifest) -> Manifest:
+    """Return a manifest as the other's version of hpcmbh would have it."""
+    inputs = {**manifest.inputs, "hpcmbh": other.version}
+    if other.version == "0.1.0":  # it did not read T
+        inputs.pop(_NULL, None)
+    return replace(manifest, inputs=inputs)
+
+
+def _refuse_conflicts(folder: Path, there: Manifest, here: Manifest, *, finished: bool) -> None:
+    lines = [
+        "  {}: {} there, {} here".format(key, *("nothing" if x is None else x for x in pair))
+        for key, pair in there.conflicts(_as_if_by(there, here), finished=finished).items()
+    ]
+    if hidden := lines[_SHOWN_DIFFERENCES:]:
+        lines = [*lines[:_SHOWN_DIFFERENCES], f"  and {len(hidden)} more"]
+    if lines:
+        raise InputError(
+            f"{folder} belongs to a different job or data:\n" + "\n".join(lines) + "\n"
+            "Choose another folder with -o, or remove this one. A run can be extended only by "
+            "raising sample.effective_samples, sample.max_steps, search.chains or data.draw, or "
+            "by lowering sample.r_hat"
         )
-        if was != now and not extends:
-            shown = ["nothing" if value is None else value for value in (was, now)]
-            lines.append(f"  {key}: {shown[0]} there, {shown[1]} here")
-    return lines
+
+
+def _holds_work(folder: Path) -> bool:
+    tasks = (Segments(own / SEGMENTS) for own in task_folders(folder))
+    return (folder / CAMPAIGN).exists() or any(tasks)
+
+
+def finished_by_another_version(folder: Path, manifest: Manifest) -> str | None:
+    """Return the version of hpcmbh that has done all of this job in the folder, unless it is this.
+
+    Such a folder is only ever read.
+    """
+    if not os.path.exists(folder / CAMPAIGN):
+        return None
+    claimed, merged = read_manifest(folder), MergedFile(folder / CAMPAIGN)
+    stored = merged_manifest(merged)
+    if stored.version == manifest.version or claimed is None or not stored.covers(claimed):
+        return None
+    done = merged.record()["complete"] and stored.covers(_as_if_by(stored, manifest))
+    return stored.version if done else None
 
 
 def check_folder(folder: Path, manifest: Manifest) -> None:
@@ -65,15 +93,18 @@ def check_folder(folder: Path, manifest: Manifest) -> None:
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"cannot write in {nearest}; choose another folder with -o")
     claimed = read_manifest(folder)
-    lines = [] if claimed is None else _differences(claimed, manifest, finished=False)
-    if not lines and (folder / CAMPAIGN).exists():
-        lines = _differences(merged_manifest(open_file(folder / CAMPAIGN)), manifest, finished=True)
-    if lines:
-        if hidden := lines[_SHOWN_DIFFERENCES:]:
-            lines = [*lines[:_SHOWN_DIFFERENCES], f"  and {len(hidden)} more"]
+    if claimed is None or (claimed.version != manifest.version and not _holds_work(folder)):
+        return
+    if (folder / CAMPAIGN).exists():
+        stored = merged_manifest(MergedFile(folder / CAMPAIGN))
+        check_pair(folder, claimed, stored)
+        if not stored.covers(manifest):
+            _refuse_conflicts(folder, stored, manifest, finished=True)
+    _refuse_conflicts(folder, claimed, manifest, finished=False)
+    if claimed.version != manifest.version:
         raise InputError(
-            f"{folder} belongs to a different job or data:\n" + "\n".join(lines) + "\n"
-            "Choose another folder with -o, or remove this one. A run can be extended only by "
-            "raising sample.effective_samples, sample.max_steps, search.chains or data.draw, or "
-            "by lowering sample.r_hat"
+            f"{folder} holds work of hpcmbh {claimed.version}, on which hpcmbh {manifest.version} "
+            "cannot build, since its tasks may mean something else. Nothing in it was changed, and "
+            "summary, export and report still read it. Run in another folder with -o, or go on "
+            f"with hpcmbh {claimed.version}"
         )

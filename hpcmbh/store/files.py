@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hpcmbh.errors import InputError, RunError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CAMPAIGN = "campaign.h5"
 MANIFEST = "manifest.json"
@@ -26,6 +26,11 @@ def check_format(version: int, path: Path) -> None:
             f"{path} has format version {version}, and this hpcmbh reads up to {FORMAT_VERSION}; "
             "upgrade hpcmbh"
         )
+
+
+def task_folders(folder: Path) -> list[Path]:
+    """Return each folder in which a run keeps tasks: those of an array's parts, and its own."""
+    return [*folder.glob(f"{PARTS}/*"), folder]
 
 
 def _sync(path: Path) -> None:

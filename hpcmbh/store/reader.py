@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from hpcmbh.errors import InputError, RunError
-from hpcmbh.store.files import CAMPAIGN, FORMAT_VERSION, MANIFEST, PARTS
-from hpcmbh.store.manifest import Manifest, merged_manifest, open_file, read_manifest
-from hpcmbh.store.record import GroupRecord, LazyRecord, decode
+from hpcmbh.store.files import CAMPAIGN, FORMAT_VERSION, MANIFEST, task_folders
+from hpcmbh.store.manifest import Manifest, check_pair, is_bereft, merged_manifest, read_manifest
+from hpcmbh.store.merged import MergedFile
+from hpcmbh.store.record import LazyRecord
 from hpcmbh.store.tasks import TaskStore
 
 
@@ -33,23 +34,30 @@ class _InjectionsSoFar(_View):
     """The injections that an unfinished campaign has stored."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder = folder
+        self._folder, self._stamp = folder, manifest.stamp
         self._scan()
         indices = range(manifest.injection_count)
         keys = {str(index): manifest.injection_key(index) for index in indices}
         super().__init__({index: key for index, key in keys.items() if key in self._stores})
 
     def _scan(self) -> None:
-        stores = map(TaskStore, [*self._folder.glob(f"{PARTS}/*"), self._folder])
+        stores = [TaskStore(own, stamp=self._stamp) for own in task_folders(self._folder)]
+        if damaged := [path for store in stores for path in store.segments.damaged]:
+            raise InputError(f"{damaged[0]} is damaged. Run the job again to recompute it")
         self._stores = {key: store for store in stores for key in store}
 
     def __getitem__(self, index: str) -> Any:
         key = self._values[index]
         try:
-            return _View(decode(self._stores[key][key]))
-        except RunError:  # the writer has since merged its segment
+            return _View(self._stores[key].record(key))
+        except RunError:  # the writer may have since merged its segment
             self._scan()
-            return _View(decode(self._stores[key][key]))
+        try:
+            return _View(self._stores[key].record(key))
+        except RunError as error:
+            raise InputError(str(error)) from error
+        except KeyError as error:
+            raise InputError(f"{self._folder} has lost data set {index}; open it again") from error
 
 
 def run_manifest(folder: Path) -> Manifest:
@@ -60,6 +68,12 @@ def run_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def _root(merged: MergedFile) -> LazyRecord:
+    if not merged.sealed:  # no checksum vouches for its job
+        merged_manifest(merged)
+    return merged.record()
+
+
 def open_campaign(run: str | os.PathLike[str]) -> LazyRecord:
     """Open a run folder, or a campaign.h5 alone. Values are read when they are asked for.
 
@@ -67,18 +81,25 @@ def open_campaign(run: str | os.PathLike[str]) -> LazyRecord:
     """
     path = Path(run)
     if path.is_file():
-        return GroupRecord(open_file(path, "give a run's folder, or its campaign.h5").id)
+        return _root(MergedFile(path))
+    if is_bereft(path):
+        raise InputError(
+            f"{path / CAMPAIGN} is missing, though the run had finished. Restore it from a copy, "
+            "or run the job again"
+        )
     if not (path / CAMPAIGN).exists():
         manifest = run_manifest(path)
         values = {"format_version": FORMAT_VERSION, **manifest.header()}
     else:
-        root = open_file(path / CAMPAIGN)
+        merged = MergedFile(path / CAMPAIGN)
+        root = _root(merged)
         if not (path / MANIFEST).exists():
-            return GroupRecord(root.id)
-        manifest = run_manifest(path)
-        if merged_manifest(root).covers(manifest):
-            return GroupRecord(root.id)
-        values = dict(GroupRecord(root.id))
+            return root
+        manifest, stored = run_manifest(path), merged_manifest(merged)
+        if stored.covers(manifest):
+            return root
+        check_pair(path, manifest, stored)
+        values = dict(root)
     if manifest.injection_count:
         values |= {**manifest.header(), "injections": _InjectionsSoFar(path, manifest)}
     return _View({**values, "complete": False})

@@ -4,6 +4,7 @@ A record holds hundreds of small values, so this uses h5py's low-level calls, wh
 times as fast as its objects.
 """
 
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -83,6 +84,11 @@ def write_values(group: h5g.GroupID, record: Mapping[str, Any], linked: Iterable
     _write_scalar(group, _ORDER, "/".join([*record, *linked]))
 
 
+def keys_of(group: h5g.GroupID) -> list[str]:
+    """Return the keys of the record that a group holds, in order."""
+    return list(filter(None, _read_scalar(group, _ORDER).split("/")))
+
+
 class LazyRecord(Mapping[str, Any]):
     """A record of which each value is read when it is asked for."""
 
@@ -99,15 +105,21 @@ class GroupRecord(LazyRecord):
 
     def __init__(self, group: h5g.GroupID) -> None:
         self._group = group
-        self._keys = dict.fromkeys(filter(None, _read_scalar(group, _ORDER).split("/")))
+        self._keys = dict.fromkeys(keys_of(group))
+
+    def _member(self, group: h5g.GroupID) -> "GroupRecord":
+        return GroupRecord(group)
+
+    def _value(self, key: str) -> Any:
+        if h5a.exists(self._group, key.encode()):
+            return _read_scalar(self._group, key)
+        member = h5o.open(self._group, key.encode())
+        return self._member(member) if isinstance(member, h5g.GroupID) else _read_array(member)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._keys:
             raise KeyError(key)
-        if h5a.exists(self._group, key.encode()):
-            return _read_scalar(self._group, key)
-        member = h5o.open(self._group, key.encode())
-        return GroupRecord(member) if isinstance(member, h5g.GroupID) else _read_array(member)
+        return self._value(key)
 
     def __contains__(self, key: object) -> bool:
         return key in self._keys
@@ -119,32 +131,41 @@ class GroupRecord(LazyRecord):
         return len(self._keys)
 
 
-def _image_of(file: h5py.File) -> bytes:
-    file.flush()
-    return bytes(file.id.get_file_image())
+def _new_image(buffer: io.BytesIO) -> h5py.File:
+    """HDF5's own images will not do: before version 2, it gives them a wrong checksum."""
+    return h5py.File(buffer, "w", libver=LIBRARY_VERSIONS)
 
 
 def encode(record: Mapping[str, Any]) -> bytes:
     """Return a record's image: the bytes of an HDF5 file that holds it alone."""
-    with h5py.File.in_memory(libver=LIBRARY_VERSIONS) as file:
+    with _new_image(buffer := io.BytesIO()) as file:
         write_values(h5g.create(file.id, _IMAGE_ROOT.encode(), gcpl=_GROUP_OPTIONS), record)
-        return _image_of(file)
+    return buffer.getvalue()
 
 
 def decode(image: bytes) -> Record:
     """Return the record in an image. NumPy's scalars come back as Python's."""
-    with h5py.File.in_memory(image) as file:
+    with h5py.File(io.BytesIO(image)) as file:
         return GroupRecord(file[_IMAGE_ROOT].id).read()
+
+
+def is_image(octets: bytes) -> bool:
+    """Tell whether HDF5 can open these bytes."""
+    try:
+        h5py.File(io.BytesIO(octets)).close()
+    except OSError:
+        return False
+    return True
 
 
 def paste(image: bytes, parent: h5py.Group, name: str) -> None:
     """Copy an image's record into a file, without reading its values into Python."""
-    with h5py.File.in_memory(image) as file:
+    with h5py.File(io.BytesIO(image)) as file:
         file.copy(_IMAGE_ROOT, parent, name)
 
 
 def cut(group: h5py.Group) -> bytes:
     """Return the image of a record that is in a file."""
-    with h5py.File.in_memory(libver=LIBRARY_VERSIONS) as file:
+    with _new_image(buffer := io.BytesIO()) as file:
         file.copy(group, _IMAGE_ROOT)
-        return _image_of(file)
+    return buffer.getvalue()

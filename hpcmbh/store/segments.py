@@ -1,7 +1,8 @@
 """Finished tasks on disk. A segment is a ZIP file of record images, each with its CRC-32.
 
 A segment never changes once it is written, and a damaged image never reaches HDF5, which can crash
-on one.
+on one. The file's comment has a *stamp* that stands for the job, and a CRC-32 of that and of the
+members' names, since a ZIP file's directory has none. A segment of format 1 has no comment.
 """
 
 import math
@@ -11,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from hpcmbh.errors import RunError
+from hpcmbh.errors import InputError, RunError
 from hpcmbh.store.files import replacing, writing_to
+from hpcmbh.store.record import is_image
 
 _PATTERN = "segment-" + "[0-9]" * 9 + ".zip"
 _MERGE_COUNT = 16
@@ -23,7 +25,11 @@ _LARGE = 32 * 2**20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError)
 
 
-def _sound_keys(path: Path, verify: bool) -> tuple[list[str], bool]:
+def _comment(archive: zipfile.ZipFile, stamp: bytes) -> bytes:
+    return b"%s %08x" % (stamp, zlib.crc32(stamp + "\0".join(archive.namelist()).encode()))
+
+
+def _sound_keys(path: Path, stamp: bytes, verify: bool) -> tuple[list[str], bool]:
     """Return the keys that a segment holds intact, and whether those are all."""
     keys = []
     # A segment that cannot be opened is not damaged, and must not be removed for that.
@@ -32,24 +38,34 @@ def _sound_keys(path: Path, verify: bool) -> tuple[list[str], bool]:
             archive = zipfile.ZipFile(file)
         except _DAMAGE:
             return [], False
+        found = archive.comment.partition(b" ")[0]
+        listed = archive.comment == _comment(archive, found)
+        old = not archive.comment
         for key in archive.namelist():
             try:
-                if verify:
-                    archive.read(key)
+                image = archive.read(key) if verify or old else b""
             except _DAMAGE:
                 continue
-            keys.append(key)
-    return keys, len(keys) == len(archive.namelist())
+            # On HDF5 1.14, hpcmbh 0.1.0 wrote images that no version can open.
+            if not old or is_image(image):
+                keys.append(key)
+    if keys and found != stamp and stamp and (listed or old):
+        raise InputError(
+            f"{path} holds tasks of another job, other data or another version of hpcmbh. "
+            "Choose another folder with -o, or remove that file"
+        )
+    return keys, (listed or old) and len(keys) == len(archive.namelist())
 
 
 class Segments(Mapping[str, bytes]):
     """The images in a folder of segments, by task key. Only their names are kept in memory.
 
     The folder's one writer passes ``owner``: it checks every image, and drops the damaged ones.
+    With a ``stamp``, a segment that has another is refused.
     """
 
-    def __init__(self, folder: Path, *, owner: bool = False) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, owner: bool = False, stamp: str = "") -> None:
+        self.folder, self._stamp = folder, stamp
         self.damaged: list[Path] = []
         self._homes: dict[str, Path] = {}
         self._keys: dict[Path, set[str]] = {}
@@ -65,7 +81,7 @@ class Segments(Mapping[str, bytes]):
     def _scan(self, verify: bool) -> None:
         for path in sorted(self.folder.glob(_PATTERN)):
             try:
-                keys, sound = _sound_keys(path, verify)
+                keys, sound = _sound_keys(path, self._stamp.encode(), verify)
                 self._enter(path, keys)
             except FileNotFoundError:  # the writer has just merged it into a newer one
                 return self._scan(verify)
@@ -93,6 +109,7 @@ class Segments(Mapping[str, bytes]):
         with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
             for key, image in images:
                 archive.writestr(key, image)
+            archive.comment = _comment(archive, self._stamp.encode())
         self._enter(path, archive.namelist())
 
     def _merge(self, paths: list[Path]) -> None:
@@ -121,7 +138,7 @@ class Segments(Mapping[str, bytes]):
 
     def adopt(self, folder: Path) -> None:
         """Move another folder's segments here."""
-        other = Segments(folder, owner=True)
+        other = Segments(folder, owner=True, stamp=self._stamp)
         self.damaged += other.damaged
         for source, keys in other._keys.items():
             path = self._next_path()
@@ -151,7 +168,7 @@ class Segments(Mapping[str, bytes]):
             return self._open[1].read(key)
         except _DAMAGE as error:
             raise RunError(
-                f"cannot read {key} from {path}: {error}. Run again to recompute it"
+                f"cannot read {key} from {path}: {error}. Run the job again to recompute it"
             ) from error
 
     def __contains__(self, key: object) -> bool:

@@ -2,32 +2,36 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any
 
 from hpcmbh.store.files import CAMPAIGN, SEGMENTS, remove_unfinished
-from hpcmbh.store.manifest import open_file
-from hpcmbh.store.record import Record, cut
+from hpcmbh.store.merged import MergedFile
+from hpcmbh.store.record import Record, decode
 from hpcmbh.store.segments import Segments
-from hpcmbh.store.writer import TASKS, Links, task_path, write_campaign
+from hpcmbh.store.writer import Links, write_campaign
 
 
 class TaskStore(Mapping[str, bytes]):
-    """The image of each finished task, by key. The holder of the folder's lock passes ``owner``."""
+    """The image of each finished task, by key.
 
-    def __init__(self, folder: Path, *, owner: bool = False) -> None:
+    The holder of the folder's lock passes ``owner``. ``stamp`` is that of the job's `Manifest`.
+    """
+
+    def __init__(self, folder: Path, *, owner: bool = False, stamp: str = "") -> None:
         self.folder = folder
         if owner:
             remove_unfinished(folder)
-        self.segments = Segments(folder / SEGMENTS, owner=owner)
+        self.segments = Segments(folder / SEGMENTS, owner=owner, stamp=stamp)
         self._open_merged()
+        if owner and self.merged is not None:  # better now than at the next merge, hours later
+            self.merged.check_whole()
         if owner:  # a kill may have come between a merge and the removal of its segments
             self.segments.forget(self._merged_keys)
 
     def _open_merged(self) -> None:
         path = self.folder / CAMPAIGN
-        self.merged = open_file(path) if path.exists() else None
-        names = () if self.merged is None else self.merged[TASKS]
-        self._merged_keys = dict.fromkeys(map(unquote, names))
+        self.merged = MergedFile(path) if path.exists() else None
+        self._merged_keys = dict.fromkeys(() if self.merged is None else self.merged.task_keys())
 
     def add(self, images: Mapping[str, bytes]) -> None:
         """Keep these tasks. They are on the disk when this returns."""
@@ -55,9 +59,15 @@ class TaskStore(Mapping[str, bytes]):
         self._open_merged()
         self.segments.forget(self.segments)
 
+    def record(self, key: str) -> Mapping[str, Any]:
+        """Return a task's record. One that has been merged is read as it is asked for."""
+        if self.merged is not None and key in self._merged_keys:
+            return self.merged.record(key)
+        return decode(self.segments[key])
+
     def __getitem__(self, key: str) -> bytes:
         if self.merged is not None and key in self._merged_keys:
-            return cut(self.merged[task_path(key)])
+            return self.merged.image(key)
         return self.segments[key]
 
     def __contains__(self, key: object) -> bool:

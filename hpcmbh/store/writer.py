@@ -10,6 +10,7 @@ import h5py
 
 from hpcmbh.store.files import CAMPAIGN, FORMAT_VERSION, replacing
 from hpcmbh.store.record import LIBRARY_VERSIONS, Record, paste, write_values
+from hpcmbh.store.seal import SEAL_SIZE, seal
 
 TASKS = "tasks"
 """The group of remembered tasks, each under its percent-encoded key."""
@@ -73,7 +74,7 @@ def write_campaign(
     links = links or {}
     with replacing(folder / CAMPAIGN) as temporary, _GuardedFile(temporary, "w+") as disk:
         try:
-            with h5py.File(disk, "w", libver=LIBRARY_VERSIONS) as file:
+            with h5py.File(disk, "w", libver=LIBRARY_VERSIONS, userblock_size=SEAL_SIZE) as file:
                 root = file.create_group(TASKS).parent
                 write_values(root.id, {"format_version": FORMAT_VERSION, **record}, linked=links)
                 for key, image in tasks:
@@ -83,4 +84,5 @@ def write_campaign(
                 _link(root, links)
         finally:  # whatever else HDF5 raised, the failed write is its cause
             disk.check()
+        seal(temporary)
     return folder / CAMPAIGN
