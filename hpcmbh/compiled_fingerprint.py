@@ -4,6 +4,7 @@ The live objects are read, and not their files. A file may have been edited sinc
 a constant may have been computed from another file, and a notebook's cell has no file.
 """
 
+import dis
 import functools
 import hashlib
 import inspect
@@ -35,10 +36,14 @@ def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _names(code: CodeType) -> list[str]:
-    """Return the globals and attributes that some code names, with those of its inner functions."""
-    inner = [name for each in code.co_consts if inspect.iscode(each) for name in _names(each)]
-    return sorted({*code.co_names, *inner})
+@functools.cache
+def _names(code: CodeType, opcode: str = "") -> list[str]:
+    """Return the names that some code and its inner functions use, or give to this one opcode."""
+    own = code.co_names
+    if opcode:
+        own = tuple(step.argval for step in dis.get_instructions(code) if step.opname == opcode)
+    inner = [_names(each, opcode) for each in code.co_consts if inspect.iscode(each)]
+    return sorted(set(own).union(*inner))
 
 
 @functools.lru_cache(maxsize=1)
@@ -93,8 +98,7 @@ class Ingredients:
         if isinstance(value, Enum):
             return _hash(value.name, self._describe(value.value, names))
         if isinstance(value, np.ndarray | np.generic):
-            layout = value.dtype, value.shape, value.flags.c_contiguous, value.flags.f_contiguous
-            return _hash(layout, hashlib.sha256(value.tobytes()).digest())
+            return _hash(value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest())
         if isinstance(value, _PLAIN):
             return repr(value)
         if id(value) in self._open:
@@ -143,7 +147,8 @@ class Ingredients:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # the cell is still empty
                 cells.append(cell.cell_contents)
-        scope = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        loaded = _names(function.__code__, "LOAD_GLOBAL")
+        scope = {key: function.__globals__[key] for key in loaded if key in function.__globals__}
         methods = [each for key, each in self._overloads if isinstance(key, str) and key in names]
         defaults = function.__defaults__, function.__kwdefaults__
         return self._describe((function.__code__, defaults, cells, scope, methods), names)

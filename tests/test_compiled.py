@@ -3,11 +3,14 @@
 import ctypes
 import fcntl
 import importlib
+import pickle
 import sys
 from collections import namedtuple
 from pathlib import Path
 
+import cloudpickle
 import numba
+import numpy as np
 import pytest
 from launching import TESTS, finish
 from mock_flock import flock_that_is
@@ -146,6 +149,14 @@ def test_the_fingerprint_sees_every_kind_of_helper(helper):
         return compiled.fingerprint(scope["kernel"])
 
     assert of(1) == of(1) != of(2)
+
+
+def test_a_script_s_kernel_keeps_its_fingerprint_on_the_way_to_a_worker():
+    scope = {"__name__": "__main__", "real": object(), "TABLE": np.arange(6.0)[::2]}
+    helper = "import numba\n@numba.njit\ndef helper(x): return TABLE[1] * x"
+    exec(f"{helper}\ndef kernel(x): return helper(x).real", scope)
+    sent = pickle.loads(cloudpickle.dumps(scope["kernel"]))
+    assert compiled.fingerprint(sent) == compiled.fingerprint(scope["kernel"])
 
 
 def test_the_fields_of_an_argument_are_part_of_the_key(plug_in, monkeypatch):
