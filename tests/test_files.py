@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hpcmbh import limits
 from hpcmbh.data.files import read_psd, read_stream, write_stream
 from hpcmbh.data.files.times import even_grid
+from hpcmbh.data.files.truths import read_truths
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.store.stream import stream_from, stream_record
@@ -216,6 +217,20 @@ def test_sangria_radler_and_tables_give_a_and_e(tmp_path, saved):
         stream = read_stream(path, "lisa")
         assert (stream.start, stream.cadence, stream.tdi_generation) == (1000, 12.5, None)
         np.testing.assert_allclose(stream.strain, A_AND_E, rtol=0, atol=1e-34)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{}, {"mode": "r+"}, {"locking": True}, {"locking": False}, {"locking": "best-effort"}]
+    + [{"swmr": True}],
+    ids=str,
+)
+def test_a_file_that_is_open_already_is_read_and_stays_open(tmp_path, flags):
+    write_stream(path := tmp_path / "data.h5", Stream(0.0, 5.0, ("I", "II"), STRAIN))
+    with h5py.File(path, **flags) as file:
+        np.testing.assert_array_equal(read_stream(path).strain, STRAIN)
+        assert read_truths(path) == []
+        assert file["obs/strain"]["I"][0, 0] == STRAIN[0, 0]
 
 
 def test_hdf5_that_cannot_be_analysed_is_refused(tmp_path):

@@ -33,6 +33,33 @@ def test_both_layouts_give_the_same_binary_with_the_heavier_body_first(tmp_path)
     )
 
 
+@pytest.mark.parametrize("form", ["attributes", "names", "radler"])
+def test_a_catalogues_units_are_honoured(tmp_path, form):
+    units = {"Distance": "Gpc", "CoalescenceTime": "h", "EclipticLongitude": "deg", "Spin1": "1"}
+    units |= {"Mass1": "kg", "Mass2": "SolarMass", "EclipticLatitude": "Radian"}
+    row = ROW | {"Distance": 60.0, "CoalescenceTime": 1.5e5 / 3600, "Mass1": 1.98840987e36}
+    row["EclipticLongitude"] = np.degrees(4.0)
+    if form == "names":
+        list_in(tmp_path / "a.h5", {f"{k}[{units.get(k, '')}]": v for k, v in row.items()})
+    with h5py.File(
+        list_in(tmp_path / "a.h5", row) if form == "attributes" else tmp_path / "a.h5", "a"
+    ) as file:
+        if form == "attributes":
+            file["sky/mbhb/cat"].attrs.update(units)
+        for name, value in row.items() if form == "radler" else ():
+            dataset = file.create_dataset(f"H5LISA/GWSources/MBHB-0/{name}", data=value)
+            dataset.attrs["Units"] = np.bytes_(units.get(name, ""))
+    (expected,) = read_truths(list_in(tmp_path / "plain.h5", ROW))
+    assert read_truths(tmp_path / "a.h5") == [pytest.approx(expected)]
+
+
+def test_or_refused(tmp_path):
+    with h5py.File(path := list_in(tmp_path / "a.h5", ROW), "a") as file:
+        file["sky/mbhb/cat"].attrs["Distance"] = "s"
+    with pytest.raises(InputError, match="Distance cannot be in 's'"):
+        read_truths(path)
+
+
 def test_a_bad_catalogue_is_named(tmp_path):
     with pytest.raises(InputError, match="catalogue cannot be read.*Spin2"):
         read_truths(list_in(tmp_path / "bad.h5", {k: ROW[k] for k in ROW if k != "Spin2"}))
@@ -44,13 +71,17 @@ def test_a_run_is_compared_with_the_catalogue_and_is_the_same_without_it(tmp_pat
     job = {"detector": "lisa", "data": {"duration": "5 d", "cadence": 15, "injections": [source]}}
     hpcmbh.simulate(job, path := tmp_path / "data.h5")
 
-    def run(folder):
-        options = {"workers": 1, "until": "search", "overrides": ["search.chains=3"]}
+    def run(folder, *keys):
+        options = {"workers": 1, "until": "search", "overrides": ["search.chains=3", *keys]}
         return hpcmbh.load(hpcmbh.run("ldc", tmp_path / folder, data=path, **options))
 
     blind = run("blind")
-    list_in(path, ROW, ROW | {"CoalescenceTime": -1e7})
-    training = run("training")
+    # The file's own clock, on which its catalogue is too, makes no difference either.
+    with h5py.File(path, "a") as file:
+        file["obs/tdi"]["t"] += 1.7e9
+    list_in(path, *(ROW | {"CoalescenceTime": 1.7e9 + time} for time in (1.5e5, -1e7)))
+    training = run("training", "mission_epoch=1.7e9")
+    assert training.truths[0].parameters["coalescence_time"] == 1.5e5
     assert not blind.truths and training.matches == {0: 0} and len(training.truths) == 1
     assert training.sources[0].mle == blind.sources[0].mle
     assert training.truths[0].snr == pytest.approx(training.sources[0].snr, abs=6)

@@ -4,6 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcmbh.physics.constants import DAY, YEAR
+
+_MISSION = -DAY, 15 * YEAR
+"""LISA may last ten years, after a cruise of two. The usual calendars' seconds are all later."""
+
+
+def could_be_mission_time(time: float) -> bool:
+    """Tell whether a time in s may be counted from the start of LISA's orbit."""
+    return _MISSION[0] <= time <= _MISSION[1]
+
 
 @dataclass(frozen=True, eq=False)
 class Stream:
@@ -13,6 +23,7 @@ class Stream:
     Sample ``j`` is at ``start + j * cadence`` seconds. ``tdi_generation`` is set if a file gave it.
     ``null`` is the TDI channel T, if a file had it. It is nearly blind to gravitational waves, so
     it is never fitted; it serves to tell the instrument's disturbances from signals.
+    ``mission_epoch``, if it is known, is the time at which LISA is at ecliptic longitude 0.
     """
 
     start: float
@@ -21,6 +32,7 @@ class Stream:
     strain: np.ndarray
     tdi_generation: int | None = None
     null: np.ndarray | None = None
+    mission_epoch: float | None = None
 
     @property
     def size(self) -> int:

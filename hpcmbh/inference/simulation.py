@@ -49,7 +49,11 @@ def _records(job: Job, stream: Stream, curve: Curve, truths: list[Truth]) -> lis
 def listed_truths(job: Job, stream: Stream, noise: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return what a data file lists of the sources in it, with their SNRs in a run's ``noise``."""
     assert isinstance(job.data, Path)
-    listed = [(PHENOMD, own) for own in read_truths(job.data) if job.detector == "lisa"]
+    binaries = read_truths(job.data) if job.detector == "lisa" else []
+    epoch = job.mission_epoch or 0.0
+    listed = [
+        (PHENOMD, own | {"coalescence_time": own["coalescence_time"] - epoch}) for own in binaries
+    ]
     records = _records(job, stream, NoiseEstimate(**noise).at, listed)
     return [record for record in records if record["snr"] > _LEAST_LISTED_SNR]
 
@@ -76,7 +80,9 @@ def _silence(job: Job) -> Stream:
     assert isinstance(simulation, Simulation)
     strain = np.zeros((len(channels), simulation.size))
     generation = (job.tdi_generation or 1) if job.detector == "lisa" else None
-    return Stream(simulation.start, simulation.cadence, channels, strain, generation)
+    return Stream(
+        simulation.start, simulation.cadence, channels, strain, generation, mission_epoch=0.0
+    )
 
 
 def sky_of(job: Job) -> Sky:

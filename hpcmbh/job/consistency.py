@@ -16,8 +16,9 @@ def check_consistency(job: Job, stream: Stream | None) -> None:
     """Raise `Mistake` unless the job, with its defaults filled in, can be run on its data."""
     grid = time_grid(job, stream)
     _check_noise(job)
-    if job.tdi_generation and job.detector != "lisa":
-        raise Mistake(("tdi_generation",), f"{job.detector} has no TDI; remove this key")
+    for key in ("tdi_generation", "tdi_unit", "laser_frequency"):
+        if getattr(job, key) and job.detector != "lisa":
+            raise Mistake((key,), f"{job.detector} has no TDI; remove this key")
     if stream is not None and stream.tdi_generation not in (None, job.tdi_generation):
         problem = f"the data file says that it is generation {stream.tdi_generation}"
         raise Mistake(("tdi_generation",), f"{problem}; remove this key")
@@ -57,6 +58,9 @@ def _check_noise(job: Job) -> None:
 
 
 def _check_simulation(job: Job, simulation: Simulation) -> None:
+    for key in ("tdi_unit", "laser_frequency", "mission_epoch"):
+        if getattr(job, key) is not None:
+            raise Mistake((key,), "this describes a data file, not a simulation; remove this key")
     samples = simulation.duration / simulation.cadence
     if not limits.MIN_SAMPLES <= samples <= limits.SAMPLES:
         raise Mistake(
@@ -96,7 +100,8 @@ def _check_merger(times: tuple[float, float], grid: Stream | Simulation, key: Ke
         raise Mistake(
             key,
             f"no such binary would show in the data, which run from {grid.start:.10g} to "
-            f"{end:.10g} s; use the data's own time axis (for years, write 0.5 yr)",
+            f"{end:.10g} s; use the data's own time axis, less any mission_epoch "
+            "(for years, write 0.5 yr)",
         )
 
 

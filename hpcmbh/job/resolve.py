@@ -7,12 +7,14 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from hpcmbh.data.files import read_psd, read_stream
+from hpcmbh.data.files import read_psd
+from hpcmbh.data.files.streams import read_recording
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.job.consistency import check_consistency
 from hpcmbh.job.defaults import fill_defaults
 from hpcmbh.job.loader import Draft, load_draft, parse_override
+from hpcmbh.job.recording import stream_of
 from hpcmbh.job.schema import DATA_FORMS, NAMED_CURVES, Job, Noise
 from hpcmbh.job.section import Key, Mistake, unknown
 from hpcmbh.physics.registry import CHANNELS
@@ -86,7 +88,7 @@ def _read_files(job: Job, draft: Draft) -> Stream | None:
             f"there is no file {job.data}; a path in a job is relative to the job file, "
             "and one on the command line to the working directory",
         )
-    return read_stream(job.data, job.detector or None)
+    return stream_of(job, read_recording(job.data, job.detector or None))
 
 
 def _check_generation(job: Job, stream: Stream | None) -> None:

@@ -13,6 +13,7 @@ from hpcmbh import limits
 from hpcmbh.job.parameters import by_name, canonical, ordered_pair, physical_value, prior_range
 from hpcmbh.job.section import Integer, Number, Section, one_of
 from hpcmbh.job.slurm import Slurm
+from hpcmbh.physics.tdi_units import QUANTITIES, Quantity
 from hpcmbh.physics.units import to_number
 
 Curve = Literal["lisa-2007", "mldc", "sangria", "scird-v1", "white", "estimate", "file"]
@@ -22,6 +23,7 @@ WIDENABLE: tuple[str, ...] = ("total_mass", "chirp_mass", "mass_ratio", "coalesc
 WIDENABLE += ("frequency_derivative", "luminosity_distance", "amplitude")
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Seconds = Annotated[float, BeforeValidator(lambda given: to_number(given, "s"))]
+Hertz = Annotated[float, BeforeValidator(lambda given: to_number(given, "Hz"))]
 
 
 class Noise(Section):
@@ -167,6 +169,9 @@ class Job(Section):
     seed: Integer = Field(default=1, ge=0, lt=2**63)
     detector: str = ""  # suits the data
     tdi_generation: Annotated[Literal[1, 2], BeforeValidator(_digits_as_number)] | None = None
+    tdi_unit: Annotated[Quantity, one_of("unit of TDI", QUANTITIES)] | None = None
+    laser_frequency: Hertz | None = Field(default=None, ge=1e13, le=1e16)
+    mission_epoch: Seconds | None = Field(default=None, ge=-1e12, le=1e12)
     noise: Noise = Noise()
     data: Data
     sources: Sources = Sources()

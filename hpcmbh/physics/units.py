@@ -28,6 +28,9 @@ _WORDS = {
         "weeks": "wk",
     },
     **{"years": "yr", "yrs": "yr", "degrees": "deg", "radians": "rad", "hz": "Hz"},
+    **{"second": "s", "radian": "rad", "degree": "deg", "hertz": "Hz"},
+    **dict.fromkeys(("metre", "metres", "meter", "meters"), "m"),
+    **dict.fromkeys(("solarmass", "solarmasses", "msun", "m_sun"), "solMass"),
 }
 
 
@@ -50,7 +53,7 @@ def to_number(value: Any, unit: str) -> float:
 def unit_factor(given: str, unit: str) -> float:
     """Return how many of ``unit`` there are in one ``given``; 1 if none is given."""
     given = _WORDS.get(given.lower(), given)
-    if not given:
+    if given in ("", unit):
         return 1.0
     if given in USUAL_UNITS.get(unit, {}):
         return USUAL_UNITS[unit][given]

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcmbh.data.files.columns import Columns, blaming
+from hpcmbh.data.files.labels import says_nothing, spectrum_named_by
 from hpcmbh.data.files.table import read_table
 from hpcmbh.errors import InputError
 
@@ -29,6 +30,10 @@ def _curve(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
             "frequency,psd. One curve serves every channel"
         )
     frequencies, psd = columns.in_unit(axis, "Hz"), columns.values[name]
+    if not says_nothing(unit := columns.units.get(name, "")):
+        if name in ("psd", "asd") and spectrum_named_by(unit) != name:
+            raise InputError(f"the column {name} cannot be in {unit}; mend its name or its unit")
+        name = spectrum_named_by(unit)
     # A periodogram's first row is at zero frequency, where no curve is needed or defined.
     used = frequencies != 0
     for values, what in ((frequencies, "frequency"), (psd, "PSD")):

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from hpcmbh import limits
-from hpcmbh.data.files.columns import Columns, column_names
+from hpcmbh.data.files.columns import UNIT, Columns, column_names, unit_in
 from hpcmbh.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 _PREAMBLE_LINES = 1000
 _LONGEST_LINE = 100_000
-_UNIT = re.compile(r"\s*[(\[]([^)\]]*)[)\]]")
 _FAILED = "<failed>"
 _NUMBER = re.compile(
     rf"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf)|{_FAILED}", re.IGNORECASE
@@ -72,12 +71,11 @@ def read_table(path: Path, leading_names: tuple[str, ...]) -> Columns:
             f"line {len(preamble) + 1} has {len(cells)} fields, but the header has {len(labels)}; "
             "give each column one name, and write numbers with a decimal point"
         )
-    names = column_names([_UNIT.sub("", label) for label in labels])
+    names = column_names(labels)
     for label, name, values in zip(labels, names, cells, strict=False):
         if name:
             columns.values[name] = values
-        if unit := _UNIT.search(label):
-            columns.units[name] = unit[1].strip()
+            columns.units[name] = unit_in(label)
     return columns
 
 
@@ -132,7 +130,7 @@ def _separator(line: str) -> str:
     if (
         "\t" in unquoted
         and not re.search(r"\t\t|,\s", unquoted)
-        and " " not in _UNIT.sub("", unquoted)
+        and " " not in UNIT.sub("", unquoted)
     ):
         return "\t"
     return "," if "," in unquoted else _SPACES
@@ -141,7 +139,7 @@ def _separator(line: str) -> str:
 def _fields(line: str) -> list[str]:
     separator = _separator(line)
     if separator == _SPACES:
-        joined = _UNIT.sub(lambda unit: f"({''.join(unit[1].split())})", line)
+        joined = UNIT.sub(lambda unit: f"({''.join(unit[1].split())})", line)
         line, separator = " ".join(joined.split()), " "
     return [
         field.strip()
@@ -157,7 +155,7 @@ def _header(preamble: list[str], leading_names: tuple[str, ...], width: int) -> 
     candidates = []
     for number, line in enumerate(preamble):
         labels = _fields(line.lstrip("#% ").partition("#")[0])
-        if any(_UNIT.sub("", label).lower() in leading_names for label in labels):
+        if any(UNIT.sub("", label).lower() in leading_names for label in labels):
             candidates.append((len(labels) == width, "#" not in line, number, labels))
     return max(candidates)[-1] if candidates else []
 

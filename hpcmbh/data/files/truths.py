@@ -7,11 +7,22 @@ import h5py
 import numpy as np
 
 from hpcmbh import limits
+from hpcmbh.data.files.columns import UNIT, unit_in
+from hpcmbh.data.files.hdf5 import open_hdf5
+from hpcmbh.data.files.labels import says_nothing
+from hpcmbh.data.files.settings import unit_label
 from hpcmbh.errors import InputError
 from hpcmbh.physics.names import derived
 from hpcmbh.physics.units import unit_factor
 
 _SANGRIA, _RADLER = "sky/mbhb/cat", "H5LISA/GWSources"
+_UNITS = {
+    **{"Mass1": "solMass", "Mass2": "solMass", "Spin1": "", "Spin2": ""},
+    **{"Distance": "Mpc", "CoalescenceTime": "s"},
+    **dict.fromkeys(("PolarAngleOfSpin1", "PolarAngleOfSpin2", "PhaseAtCoalescence"), "rad"),
+    **dict.fromkeys(("EclipticLatitude", "EclipticLongitude"), "rad"),
+    **dict.fromkeys(("InitialPolarAngleL", "InitialAzimuthalAngleL"), "rad"),
+}
 
 
 def read_truths(path: Path) -> list[dict[str, float]]:
@@ -19,7 +30,7 @@ def read_truths(path: Path) -> list[dict[str, float]]:
     if not h5py.is_hdf5(path):
         return []
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             return [_parameters(row) for row in _sangria_rows(file) + _radler_rows(file)]
     except (KeyError, ValueError, TypeError, AttributeError, ZeroDivisionError, OSError) as error:
         raise InputError(f"{path}: its catalogue cannot be read ({error!r})") from None
@@ -28,22 +39,43 @@ def read_truths(path: Path) -> list[dict[str, float]]:
 def _sangria_rows(file: h5py.File) -> list[dict[str, float]]:
     if _SANGRIA not in file:
         return []
-    if file[_SANGRIA].size > limits.SOURCES:
+    dataset = file[_SANGRIA]
+    if dataset.size > limits.SOURCES:
         raise ValueError(f"over {limits.SOURCES} binaries")
-    table = np.reshape(file[_SANGRIA][()], -1)
-    names = [name for name in table.dtype.names or () if table.dtype[name].kind in "fiu"]
-    return [{name: float(row[name]) for name in names} for row in table]
+    if not says_nothing(unit := unit_label(dataset)):
+        raise ValueError(f"its units are given as '{unit[:60]}', not field by field")
+    table = np.reshape(dataset[()], -1)
+    fields = {UNIT.sub("", field): field for field in table.dtype.names or ()}
+    columns = {
+        name: table[field] * _factor(name, unit_in(field) or unit_label(dataset, field))
+        for name, field in fields.items()
+        if name in _UNITS
+    }
+    return [{name: float(own[row]) for name, own in columns.items()} for row in range(len(table))]
 
 
 def _radler_rows(file: h5py.File) -> list[dict[str, float]]:
-    rows = []
-    for name, group in file.get(_RADLER, {}).items():
-        if name.startswith("MBHB"):
-            scalars = {k: v for k, v in group.items() if getattr(v, "size", 0) == 1}
-            row = {k: float(v[()].item()) for k, v in scalars.items() if v.dtype.kind in "fiu"}
-            unit = np.asarray(group["Distance"].attrs.get("Units", "Gpc")).astype(str).item()
-            rows.append(row | {"Distance": row["Distance"] * unit_factor(unit, "Mpc")})
-    return rows
+    return [
+        {
+            name: float(value[()].item())
+            * _factor(name, unit_label(value) or "Gpc" * (name == "Distance"))
+            for name, value in group.items()
+            if name in _UNITS and value.size == 1
+        }
+        for source, group in file.get(_RADLER, {}).items()
+        if source.startswith("MBHB")
+    ]
+
+
+def _factor(name: str, label: str) -> float:
+    """Return what turns a field, in the unit that its label names, into ours."""
+    # Radler gives a spin's unit as the square of the mass, by which it is already divided.
+    if says_nothing(label) or label == "MassSquared":
+        return 1.0
+    try:
+        return unit_factor(label, _UNITS[name])
+    except ValueError:
+        raise ValueError(f"{name} cannot be in '{label}'") from None
 
 
 def _parameters(row: Mapping[str, float]) -> dict[str, float]:
