@@ -37,7 +37,16 @@ def ldc_catalogue(run: Run) -> "pd.DataFrame":
     table = pd.DataFrame(rows, columns=None if rows else ["Kind", "SNR"]).rename_axis("index")
     if "Distance" in table:
         table["Redshift"] = _redshifts(table["Distance"].dropna())
+    table["Cadence"], table["ObservationDuration"] = _cadence_and_end(run)
     return table
+
+
+def _cadence_and_end(run: Run) -> tuple[float, float]:
+    """The Data Challenge's waveforms start at time 0, so their duration is the data's end."""
+    if isinstance(simulation := run.job["data"], dict):
+        return simulation["cadence"], simulation["start"] + simulation["duration"]
+    stream = run.data
+    return stream.cadence, stream.start + stream.duration
 
 
 def _row(source: Source, detector: str) -> dict[str, float | str]:

@@ -10,8 +10,10 @@ import hpcmbh
 from hpcmbh.output import check_suffix, optional_library, writing
 from hpcmbh.physics.names import UNITS
 from hpcmbh.results.catalogue import ldc_catalogue
+from hpcmbh.results.priors import NOISE_LEVEL, Prior, priors_of
 from hpcmbh.results.run import Run, load
 from hpcmbh.results.sky import write_sky_map
+from hpcmbh.results.trust import metadata, with_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,14 +51,15 @@ def export(
 
 def _write_catalogue(run: Run, source: int | None, path: Path) -> None:
     table = ldc_catalogue(run)
-    (table if source is None else table.loc[[source]]).to_csv(path)
+    table = table if source is None else table.loc[[source]]
+    with_columns(run, table, table.index).to_csv(path)
 
 
 def _write_csv(run: Run, source: int | None, path: Path) -> None:
     table = run.samples()
     if source is not None:
         table = table[table["source"] == source].dropna(axis="columns", how="all")
-    table.to_csv(path, index=False)
+    with_columns(run, table, table.get("source", [])).to_csv(path, index=False)
 
 
 def _prefixes(run: Run, source: int | None) -> dict[int, str]:
@@ -95,10 +98,15 @@ def _write_arviz(run: Run, source: int | None, path: Path) -> None:
         "posterior": table.drop(columns="log_likelihood"),
         "sample_stats": table[["log_likelihood"]].add_prefix("total_"),
     }
-    with h5netcdf.File(path, "w") as file:
+    about = metadata(run, _prefixes(run, source))
+    # NetCDF has neither booleans nor mappings.
+    about |= {"complete": int(run.complete), "warnings": json.dumps(about["warnings"])}
+    with h5netcdf.File(path, "w", locking=False) as file:
+        file.attrs.update(about)
         for title, columns in groups.items():
             group = file.create_group(title)
             group.dimensions = sizes
+            group.attrs.update(about)
             group.attrs["inference_library"] = "hpcmbh"
             group.attrs["inference_library_version"] = hpcmbh.__version__
             group.attrs["method"] = run.store["posterior"]["method"]
@@ -112,36 +120,73 @@ def _write_arviz(run: Run, source: int | None, path: Path) -> None:
 
 
 def _write_bilby(run: Run, source: int | None, path: Path) -> None:
-    table = _by_draw(run, source).reset_index(drop=True)
-    fitted = ["sigma"] * bool(run.sigma)
-    injected: dict[str, float] = {}
-    for number, prefix in _prefixes(run, source).items():
-        found = run.sources[number]
-        fitted += [prefix + name for name in found.fitted_names]
-        if truth := run.truth_of(found):
-            injected |= {prefix + name: value for name, value in truth.parameters.items()}
-    fitted = [name for name in fitted if name in table]
     # bilby knows one model, so keep the draws that hold every source written.
-    table = table.dropna()
+    table = _by_draw(run, source).dropna().reset_index(drop=True)
+    prefixes = _prefixes(run, source)
+    priors = {"sigma": NOISE_LEVEL} if run.sigma else {}
+    injected: dict[str, float] = {}
+    for number, prefix in prefixes.items():
+        found = run.sources[number]
+        priors |= {prefix + name: own for name, own in priors_of(run, found.kind).items()}
+        if truth := run.truth_of(found):
+            injected |= {prefix + name: float(value) for name, value in truth.parameters.items()}
+    table["log_prior"] = 0.0
+    for name, prior in priors.items():
+        table[name] = prior.on_its_turn(table[name])
+        table["log_prior"] += prior.log_density(table[name].to_numpy())
+        if name in injected:
+            injected[name] = float(prior.on_its_turn(injected[name]))
     value, error = run.log_bayes_factor or (np.nan, np.nan)
+    about = {"version": hpcmbh.__version__, "job": run.job, "units": UNITS}
     result: dict[str, Any] = {
         "label": run.path.resolve().name,
         "outdir": ".",
         "sampler": "hpcmbh",
-        "search_parameter_keys": fitted,
+        "search_parameter_keys": list(priors),
         "fixed_parameter_keys": [],
         "constraint_parameter_keys": [],
-        "parameter_labels": fitted,
-        "parameter_labels_with_unit": fitted,
+        "parameter_labels": list(priors),
+        "parameter_labels_with_unit": list(priors),
+        "priors": _bilby_priors(priors),
         "injection_parameters": injected or None,
         # The likelihood is a ratio to that of noise alone, so its evidence is the Bayes factor.
         "use_ratio": True,
         "log_bayes_factor": value,
         "log_evidence_err": error,
         "posterior": {"__dataframe__": True, "content": table.to_dict(orient="list")},
-        "meta_data": {"hpcmbh": {"version": hpcmbh.__version__, "job": run.job, "units": UNITS}},
+        "meta_data": {"hpcmbh": _savable(about | metadata(run, prefixes))},
     }
     path.write_text(json.dumps(result), encoding="utf-8")
+
+
+def _bilby_priors(priors: dict[str, Prior]) -> dict[str, Any]:
+    encoded = {
+        name: {
+            "__prior__": True,
+            "__module__": "bilby.core.prior.analytical",
+            "__name__": prior.shape,
+            "kwargs": {
+                "minimum": prior.low,
+                "maximum": prior.high,
+                "name": name,
+                "latex_label": name.replace("_", " "),
+                "unit": prior.unit or None,
+                "boundary": "periodic" if prior.wraps else None,
+            },
+        }
+        for name, prior in priors.items()
+    }
+    kind = {"__prior_dict__": True, "__module__": "bilby.core.prior.dict", "__name__": "PriorDict"}
+    return encoded | kind
+
+
+def _savable(value: Any) -> Any:
+    """Number the members of any list of mappings, which bilby could not save as HDF5."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = {str(index): member for index, member in enumerate(value)}
+    if isinstance(value, dict):
+        return {key: _savable(member) for key, member in value.items()}
+    return value
 
 
 _WRITERS = {".csv": _write_csv, ".nc": _write_arviz, ".json": _write_bilby, ".fits": write_sky_map}
