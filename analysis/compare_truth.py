@@ -11,9 +11,10 @@ import pandas as pd
 
 import hpcmbh
 from hpcmbh.job.parameters import canonical_masses
+from hpcmbh.physics.angles import PERIODS
 from hpcmbh.physics.names import derived
 from hpcmbh.results.catalogue import LDC_COLUMNS
-from hpcmbh.results.sources import PERIODS, Source, Truth, match
+from hpcmbh.results.sources import Source, Truth, match
 
 
 def read_truths(path: str) -> list[Truth]:

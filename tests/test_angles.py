@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+import hpcmbh
 from hpcmbh.job.parameters import prior_range
 from hpcmbh.physics.angles import beside, gathered
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.phenomd import PHENOMD
 from hpcmbh.physics.pn2 import PN2
+from hpcmbh.results.tables import print_summary
 
 TAU = 2 * np.pi
 
@@ -54,3 +56,17 @@ def test_draws_of_one_signal_are_gathered_into_one_peak(waveform):
     draws = Source(waveform, shapes, np.array(amplitudes)).parameters(np.random.default_rng(1))
     together = gathered(draws, waveform.phase_factor)
     assert [together[name].std() for name in names] == pytest.approx(offsets.std(axis=0))
+
+
+def test_a_source_at_longitude_zero_has_one_narrow_interval(tmp_path, capsys):
+    changes = {"data.injections.0.ecliptic_longitude": "359.9 deg", "sources.mbhb.count": 1}
+    changes |= {"sources.mbhb.prior.ecliptic_longitude": ["330 deg", "30 deg"], "search.chains": 2}
+    changes |= {"sample": {"effective_samples": 200, "ladders": 2, "rungs": 2, "r_hat": 1.05}}
+    run = hpcmbh.load(hpcmbh.run("case-a", tmp_path, workers=1, overrides=changes))
+    interval = run.sources[0].posterior["ecliptic_longitude"]
+    assert run.converged and interval.low < interval.median < interval.high < interval.low + 0.5
+    capsys.readouterr()
+    print_summary(run)
+    lines = capsys.readouterr().out.splitlines()
+    (row,) = (line for line in lines if line.startswith("ecliptic_longitude"))
+    assert np.ptp([float(cell) for cell in row.split()[2:]]) < 0.5

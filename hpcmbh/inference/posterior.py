@@ -12,6 +12,7 @@ from hpcmbh.inference.observation import Observation
 from hpcmbh.job.schema import KINDS
 from hpcmbh.likelihood.model import source_at
 from hpcmbh.likelihood.space import Space
+from hpcmbh.physics.angles import beside
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, SIGMA, Noise, sources_of
 from hpcmbh.search.polish import polish
@@ -117,7 +118,8 @@ def tabulate(
                 summaries[index] = {
                     "probability": own.sum() / count,
                     "posterior": {
-                        name: _interval(v, ess, r_hat) for (name, v), ess, r_hat in scores
+                        name: _interval(beside(name, v, v), ess, r_hat)
+                        for (name, v), ess, r_hat in scores
                     },
                     "sky_modes": _sky_modes(space, sources[index], rows[own]),
                 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcmbh.physics.angles import beside
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import DERIVED
 
@@ -63,7 +64,8 @@ def calibration(campaign: Run) -> Calibration | None:
             draws, injected = run.draws(source), run.truths[truth]
             for name, value in injected.parameters.items():
                 if name not in untested and len(draws.get(name, ())):
-                    below = np.count_nonzero(draws[name] < value)
+                    laid = beside(name, np.append(draws[name], value), draws[name])
+                    below = np.count_nonzero(laid[:-1] < laid[-1])
                     ranks[f"{injected.kind}.{name}"].append((below + 0.5) / (len(draws[name]) + 1))
     if not ranks:
         return None

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from hpcmbh.physics.angles import PERIODS as PERIODS
 from hpcmbh.physics.names import UNITS, derived
 
 Values = dict[str, float]
 DERIVED = ("mass_1", "mass_2", "total_mass", "reduced_mass")
 """The masses that follow from the chirp mass and the mass ratio."""
-PERIODS = {"ecliptic_longitude": 2 * np.pi, "psi": np.pi, "phase": 2 * np.pi}
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A marginal posterior: its median, its central 90%, and how well it was sampled."""
+    """A marginal posterior: its median, its central 90%, and how well it was sampled.
+
+    An angle's ``low`` may be negative, or its ``high`` above its period, if it lies across zero.
+    """
 
     median: float
     low: float

@@ -8,6 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from hpcmbh.physics.angles import PERIODS, nearest
 from hpcmbh.physics.names import UNITS
 from hpcmbh.results.injections import calibration, tally
 from hpcmbh.results.run import Run
@@ -134,6 +135,9 @@ def _parameters(source: Source, truth: Truth | None) -> Table:
         values = [truth.parameters.get(name, math.nan)] if truth else []
         error, marginal = errors.get(name, math.nan), source.posterior.get(name)
         values.append(best)
+        if name in PERIODS:
+            centre = (marginal.low + marginal.high) / 2 if marginal else best
+            values = [nearest(value, centre, PERIODS[name]) for value in values]
         if marginal:
             values += [marginal.median, marginal.low, marginal.high]
             width = (marginal.high - marginal.low) / 3.3
