@@ -7,10 +7,11 @@ from pathlib import Path
 
 from hpcmbh.campaign.progress import Snapshot
 from hpcmbh.campaign.queue import queue_state
+from hpcmbh.results.run import load
+from hpcmbh.results.warnings import RunWarning
 from hpcmbh.store.files import PARTS
 from hpcmbh.store.lock import in_use
 from hpcmbh.store.manifest import Manifest
-from hpcmbh.store.reader import open_campaign
 
 _SHOWN = 8
 
@@ -20,7 +21,8 @@ class Status:
     """A run's state: queued, running, finished, stopped, failed, killed or not started.
 
     ``progress`` is what the run last said of itself, and ``parts`` the same for a job array.
-    ``queue`` has SLURM's lines on its job. ``str()`` gives all of it as text.
+    ``queue`` has SLURM's lines on its job, and ``warnings`` the checks that a finished run failed.
+    ``str()`` gives all of it as text.
     """
 
     folder: Path
@@ -30,9 +32,11 @@ class Status:
     queue: list[str] = field(default_factory=list)
     injections: tuple[int, int] | None = None
     note: str = ""
+    warnings: list[RunWarning] = field(default_factory=list)
 
     def __str__(self) -> str:
         lines = [f"{self.folder}: {self.state}{self.note}"]
+        lines += _few([f"warning: {warning}" for warning in self.warnings])
         lines += _few([f"SLURM job {line}" for line in self.queue])
         if self.injections:
             lines.append("injections stored: {:,} of {:,}".format(*self.injections))
@@ -71,17 +75,18 @@ def status(run: str | Path) -> Status:
     last, queue = _snapshot(folder), queue_state(folder)
     found = {part.name: _snapshot(part) for part in sorted(folder.glob(f"{PARTS}/*"))}
     parts = {name: snapshot for name, snapshot in found.items() if snapshot is not None}
-    root = open_campaign(folder)
+    stored = load(folder)
+    root = stored.store
     states = {snapshot.state for snapshot in (last, *parts.values()) if snapshot is not None}
-    note = ""
+    note, warnings = "", list[RunWarning]()
     if "running" in states:
         state = "running"
     elif root["complete"]:
-        state = "finished"
-        if root["until"]:
+        state, warnings = "finished", stored.warnings
+        if warnings:
+            note = " its search" * bool(root["until"]) + ", but a check on its results failed"
+        elif root["until"]:
             note = " its search; run it without --until to sample"
-        elif not root.get("posterior", {}).get("converged", True):
-            note = ", but has not converged; raise sample.max_steps and run it again"
     elif queue:
         state = "queued"
     else:
@@ -89,4 +94,4 @@ def status(run: str | Path) -> Status:
         state = next(ended, "stopped" if states or "cost" in root else "not started")
     drawn = Manifest(json.loads(root["job"]), {}).injection_count
     injections = (len(root["injections"]), drawn) if drawn else None
-    return Status(folder, state, last, parts, queue, injections, note)
+    return Status(folder, state, last, parts, queue, injections, note, warnings)
