@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import toy
-from launching import HAS_OPEN_MPI, LOOPBACK, TESTS, results, wait_until
+from launching import HAS_OPEN_MPI, LOOPBACK, MPICH, TESTS, results, wait_until
 
 from hpcmbh import cli
 from hpcmbh.campaign import conduct, run
@@ -27,7 +27,9 @@ AWKWARD = """it's a "run" $(touch x) 100%j #1"""
 
 
 @pytest.fixture(autouse=True)
-def toy_job(tmp_path, monkeypatch):
+def toy_job(tmp_path, monkeypatch, request):
+    if "cluster" not in request.fixturenames:  # or SLURM's commands would look for a real one
+        monkeypatch.setenv("SLURM_CONF", os.devnull)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(conduct, "science", toy.science)
     (tmp_path / "job.yaml").write_text(toy.JOB)
@@ -84,6 +86,7 @@ def undisturbed(*overrides):
         ("36:00:00", "1-12:00:00"),
         ("2-6", "2-06:00:00"),
         ("1.5 h", "01:30:00"),
+        ("infinite", "UNLIMITED"),
     ],
 )
 def test_time_limits_are_read_as_slurm_reads_them(typed, limit):
@@ -103,6 +106,31 @@ def test_a_dry_run_prints_the_script_and_writes_nothing(capsys):
 
 
 @pytest.mark.parametrize(
+    ("section", "present", "absent"),
+    [
+        ("account: 0123", ["--account=0123"], "--array"),
+        ("time: UNLIMITED", ["--time=UNLIMITED", "--signal=B:USR1@90"], "--array"),
+        ("time: 1", ["--signal=B:USR1@15", "least_seconds=30"], "--array"),
+        ("time: 5", ["--signal=B:USR1@75", "least_seconds=0"], "--array"),
+        ("options: [--time=2]", ["--signal=B:USR1@30", "least_seconds=60"], "--array"),
+        (
+            "nodes: 2, options: [--ntasks-per-node=32]",
+            ["--ntasks-per-node=32"],
+            "#SBATCH --ntasks=",
+        ),
+        ("options: [--nodes=30]", ["--nodes=30", "--ntasks=30"], "--array"),
+        ("options: [--cpus-per-task=2]", ["--ntasks=4"], "--array"),
+        ("options: [--job-name=mine]", ["--job-name=mine"], "hpcmbh-job"),
+        ("array: 10, throttle: 3", ["--array=0-9%3"], "launcher="),
+    ],
+)
+def test_the_script_asks_for_what_the_job_says(section, present, absent):
+    Path("job.yaml").write_text(f"{toy.JOB}slurm: {{{section}}}")
+    script = submit("job.yaml", dry_run=True, overrides=["data.draw=20"]).script
+    assert set(present) <= set(script.split()) and absent not in script
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"partition": "a\nreboot"}, "slurm.partition: write one line"),
@@ -110,6 +138,8 @@ def test_a_dry_run_prints_the_script_and_writes_nothing(capsys):
         ({"memory": "lots"}, "slurm.memory"),
         ({"launcher": "mpirun 'x"}, "slurm.launcher"),
         ({"array": 2}, "injection campaign"),
+        ({"throttle": 2}, "need slurm.array"),
+        ({"time": 5, "options": ["--time=9"]}, "--time sets the same as slurm.time"),
         ({"nodes": 3, "tasks": 2}, "at least 3 tasks"),
         ({"output": "a\nb"}, "control character"),
         ({"overrides": ["search.chains=0"]}, "search.chains"),
@@ -132,6 +162,37 @@ def test_a_job_on_two_nodes(library, toy_python):
     log = log_once_ended(folder)
     assert "on n[1-2]" in log and "with 2 workers" in log and "summary of" in log, log
     assert results(folder) == undisturbed() and not Path("x").exists()
+
+
+def test_a_failed_check_fails_the_job_whatever_sbatch_s_variables_say(toy_python, monkeypatch):
+    for name, value in {"PARTITION": "nowhere", "OUTPUT": "lost", "ARRAY_INX": "0-1"}.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    exported = "".join(f" {name}={os.environ.get(name, '')}" for name in ["PYTHONPATH", *LOOPBACK])
+    setup = f"export TOY_UNCONVERGED=1{exported}"
+    job = submit(
+        "job.yaml", AWKWARD, partition="debug", tasks=3, setup=setup, options=["--export=NONE"]
+    )
+    log = log_once_ended(job.folder)
+    shown = subprocess.check_output(["scontrol", "show", "job", job.job_id], text=True)
+    assert "ExitCode=3:0" in shown and "Restarts=0" in shown and "Array" not in shown, log
+    assert "summary of" in log and status(job.folder).warnings
+
+
+def test_the_shell_of_an_interactive_srun_is_no_rank(cluster):
+    Path("size.py").write_text(
+        "from hpcmbh.campaign.run import open_pool\n"
+        "with open_pool(1) as pool:\n"
+        "    if pool.map(abs, [1]): print(type(pool).__name__, file=open('pools', 'a'))"
+    )
+    program = f"{sys.executable} size.py"
+    launchers = ["", f"{MPICH[0]} -n 2", "srun --overlap --mpi=pmi2 -n 2"]
+    terminal, line = os.openpty()
+    os.write(terminal, "; ".join([*(f"{x} {program}" for x in launchers), "exit\n"]).encode())
+    shell = ["srun", "--mpi=pmi2", "-n", "2", "--wait=0", "--pty", "bash", "--norc"]
+    subprocess.run(shell, stdin=line, stdout=line, stderr=line, timeout=200, check=True)
+    os.close(terminal)
+    os.close(line)
+    assert Path("pools").read_text().split() == ["InProcessPool", "RankPool", "RankPool"]
 
 
 def test_a_job_that_is_signalled_is_requeued_and_finishes(toy_python):
@@ -183,4 +244,6 @@ def test_the_template_works_by_hand_and_without_mpi(toy_python, monkeypatch):
 def test_what_slurm_refuses_is_bad_input(cluster):
     with pytest.raises(InputError, match="(?s)SLURM refused.*partition"):
         submit("job.yaml", partition="nowhere")
+    with pytest.raises(InputError, match="allows 1,001 jobs"):
+        submit("job.yaml", "large", array=1002, overrides=["data.draw=2000"])
     assert "--ntasks=4" in submit("job.yaml", dry_run=True).script  # all that a node has

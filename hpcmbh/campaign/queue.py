@@ -1,5 +1,6 @@
 """Questions to SLURM. Where it is not installed, or does not answer, there is no answer."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def queue_state(folder: Path) -> list[str]:
     job, _, cluster = (folder / JOB_ID).read_text().strip().partition(";")
     where = [f"--clusters={cluster}"] if cluster else []
     return _ask("squeue", "--noheader", f"--jobs={job}", "--format=%i %T %R", *where)
+
+
+def largest_array() -> int | None:
+    """Return the most jobs that the cluster allows in one array."""
+    settings = "\n".join(_ask("scontrol", "show", "config"))
+    limits = re.findall(r"(?:MaxArraySize *= *|max_array_tasks=)(\d+)", settings)
+    return min(map(int, limits), default=None)
 
 
 def cores_of_a_node(partition: str | None) -> int | None:

@@ -15,8 +15,13 @@ _MEMORY = re.compile(r"(\d+(?:\.\d+)?) ?(?:([MGT])I?B?)?")
 _MEGABYTES = {None: 1, "M": 1, "G": 2**10, "T": 2**20}
 
 
-def minutes(time: Any) -> int:
-    """Read a time limit as SLURM writes it (a bare number is in minutes), or with a unit."""
+def minutes(time: Any) -> int | None:
+    """Read a time limit as SLURM writes it (a bare number is in minutes), or with a unit.
+
+    None means no limit.
+    """
+    if str(time).upper() in ("UNLIMITED", "INFINITE"):
+        return None
     if clock := _CLOCK.fullmatch(str(time)):
         fields = [int(field) for field in clock[2].split(":")]
         units = (3600, 60, 1) if clock[1] or len(fields) == 3 else (60, 1)
@@ -25,7 +30,7 @@ def minutes(time: Any) -> int:
         seconds = to_number(time, "s") if re.search(r"\d ?[a-z]+$", str(time)) else 0
     if seconds <= 0:
         raise ValueError(
-            f"write a time such as 90 (minutes), 12:00:00, 2-00:00:00 or 3 h, not {time}"
+            f"write a time such as 90 (minutes), 12:00:00, 2-00:00:00, 3 h or UNLIMITED, not {time}"
         )
     return math.ceil(round(seconds / 60, 6))
 
@@ -56,12 +61,15 @@ class Slurm(Section):
     launcher: Line | None = None
     options: list[Line] = []
     array: Integer | None = Field(default=None, ge=1)
+    throttle: Integer | None = Field(default=None, ge=1)
     requeues: Integer = Field(default=20, ge=0, le=10_000)
 
     @field_validator("time", mode="before")
     @classmethod
     def _read_time(cls, given: Any) -> str:
-        hours, rest = divmod(minutes(given), 60)
+        if (limit := minutes(given)) is None:
+            return "UNLIMITED"
+        hours, rest = divmod(limit, 60)
         clock = f"{hours % 24:02}:{rest:02}:00"
         return f"{hours // 24}-{clock}" if hours >= 24 else clock
 
