@@ -1,5 +1,6 @@
 """Whole commands on local workers and real MPI, with the toy analysis."""
 
+import fcntl
 import os
 import re
 import signal
@@ -19,6 +20,7 @@ from launching import (
     started,
     wait_until,
 )
+from mock_flock import flock_that_is
 
 from hpcmbh.campaign import conduct, run
 from hpcmbh.campaign.status import status
@@ -64,6 +66,34 @@ def test_placement_does_not_change_the_results(how):
     assert "search: 6/6" in outcome.stderr and "\x1b" not in outcome.stderr
     assert open_campaign(FOLDER)["cost"]["workers"] == int(how[-1]) - 1
     assert results(FOLDER) == undisturbed()
+
+
+@pytest.mark.parametrize("how", ["mpich-3", OPEN_MPI_3])
+def test_a_failed_check_is_the_launcher_s_status_and_status_shows_it(how):
+    outcome = finish(*command(how), TOY_UNCONVERGED="1")
+    assert (outcome.returncode, outcome.stdout) == (3, "summary of run\n"), outcome.stderr
+    shown = status(FOLDER)
+    assert shown.state == "finished" and [w.kind for w in shown.warnings] == ["not-converged"]
+    assert "a check on its results failed\n  warning: NOT CONVERGED" in str(shown)
+
+
+def test_status_gives_a_campaign_s_warnings_in_a_few_lines(monkeypatch):
+    monkeypatch.setenv("TOY_UNCONVERGED", "1")
+    shown = status(run.run("job.yaml", FOLDER, workers=1, overrides=["data.draw=10"]))
+    assert [warning.injection for warning in shown.warnings] == list(range(10))
+    assert str(shown).count("warning: data set") == 8 and "and 2 more" in str(shown)
+
+
+def test_a_killed_run_resumes_where_there_is_no_flock(monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", flock_that_is("524"))
+    monkeypatch.setattr("hpcmbh.store.lock._PATIENCE", 0)
+    with started(*command("local-1"), TOY_FAULT=STUCK, MOCK_FLOCK="524"):
+        wait_until_stuck()
+        assert status(FOLDER).state == "running"
+        with pytest.raises(InputError, match="another run is using"):
+            resumed()
+    assert status(FOLDER).state == "killed"
+    assert resumed() == undisturbed() and status(FOLDER).warnings == []
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The command line with a toy analysis, which is shaped like the real one but needs no compiler.
 
 TOY_PAUSE is the seconds that each task takes. TOY_LOG gets a line for each task that starts.
-TOY_FAULT is "what:key": the task with this key does that.
+TOY_FAULT is "what:key": the task with this key does that. TOY_UNCONVERGED fails a check.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 
+import mock_flock  # noqa: F401
 import numpy as np
 
 from hpcmbh.data.stream import Stream
@@ -107,7 +108,8 @@ def analyse(job, stream, runner, until):
             key = f"{name}/round-{number}"
             state = runner.remember(key, lambda key=key, state=state: _round(runner, key, state))
             draws.append(state["positions"])
-        results["posterior"] = {"converged": True, "draws": np.array(draws)}
+        figures = {"converged": "TOY_UNCONVERGED" not in os.environ, "ess": 7.0, "r_hat": 1.5}
+        results["posterior"] = {**figures, "draws": np.array(draws)}
     return results
 
 
@@ -117,8 +119,8 @@ def science():
     return Pipeline(simulate, analyse, lambda *_: [])
 
 
-def main():
-    from hpcmbh import cli
+def install():
+    """Make `hpcmbh.run` use the toy analysis."""
     from hpcmbh.campaign import run
 
     def open_pool(workers, original=run.open_pool):
@@ -128,7 +130,13 @@ def main():
         return pool
 
     run.open_pool, run.PRELOADED = open_pool, "toy"
-    cli._summary = lambda folder, as_json: print(f"summary of {folder}")
+
+
+def main():
+    from hpcmbh import cli
+
+    install()
+    cli._summary = lambda stored, as_json: print(f"summary of {stored.path}")
     sys.exit(cli.main())
 
 

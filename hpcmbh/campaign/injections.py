@@ -151,7 +151,7 @@ class Injections:
         runner.progress("injections", done, len(self._indices))
         until, waveforms = self._manifest.until or None, registry.WAVEFORMS
         runner.share(_Assignment(pipeline, job, until, waveforms, CHECKPOINT_INTERVAL))
-        runner.pool.map(_analyse, self._tasks(missing), keep)
+        runner.pool.stream(_analyse, self._tasks(missing), keep)
 
     def results(self) -> dict[int, str]:
         """Return the key of each finished injection's results."""

@@ -94,6 +94,7 @@ class LocalPool(Pool):
 
     def close(self) -> None:
         """End the workers. They write no results, so they have nothing to finish."""
+        super().close()
         for child in self._children:
             child.kill()
         for child, line in zip(self._children, self._lines, strict=True):

@@ -3,6 +3,8 @@
 Nothing here blocks inside MPI, since a blocking call spins on a core and cannot be interrupted.
 """
 
+import atexit
+import functools
 import os
 import signal
 import socket
@@ -16,7 +18,8 @@ from typing import Any, NamedTuple, TypeVar
 import mpi4py
 from mpi4py.run import set_abort_status
 
-from hpcmbh.campaign.launcher import launched_ranks, size_variable
+from hpcmbh.campaign import signals
+from hpcmbh.campaign.launcher import OPEN_MPI, Launch
 from hpcmbh.campaign.pool import Pool
 from hpcmbh.campaign.worker import BLOCKED_FACTOR, TICK, serve, stall_limit, watching
 from hpcmbh.errors import InputError, Interrupted, RunError
@@ -25,6 +28,7 @@ mpi4py.rc(initialize=False, finalize=True)  # some launchers crash a library tha
 from mpi4py import MPI  # noqa: E402
 
 Found = TypeVar("Found")
+LIBRARY = MPI.get_vendor()[0]
 
 _TASK, _BROADCAST, _FINISH, _REPLY, _CONTROL = range(5)
 _CANCEL, _ALIVE, _SUCCESS = b"cancel", b"alive", b"success"
@@ -32,9 +36,11 @@ _SPIN = 200e-6
 _IDLE_NAP, _TRANSFER_NAP = 10e-3, 2e-3
 """The longest naps, in seconds. A long message moves only while both ends call MPI."""
 
+_FAREWELL = 5.0
+"""Seconds that a master which raised waits for the other ranks to end, before it aborts them."""
+
 _calling = threading.Lock()
 """Held for every call: the watchdog thread uses MPI too."""
-_ranks_left = threading.Event()
 
 
 class _Letter(NamedTuple):
@@ -44,7 +50,7 @@ class _Letter(NamedTuple):
 
 
 class _Post:
-    """Messages of bytes between ranks, on a communicator of this run's own."""
+    """Messages of bytes between ranks, on a communicator of their own."""
 
     def __init__(self) -> None:
         self._sending: list[tuple[MPI.Request, Any]] = []
@@ -82,6 +88,15 @@ class _Post:
         """Start this rank's part in a broadcast from rank 0."""
         with _calling:
             self._track(self.comm.Ibcast(buffer), buffer)
+
+    def all_agree(self, vote: bool, give_up: Callable[[], bool]) -> bool | None:
+        """Return whether every rank votes true, or None if ``give_up`` comes before they vote."""
+        outcome = bytearray([vote])
+        with _calling:
+            votes = [outcome, MPI.UNSIGNED_CHAR]
+            self._track(self.comm.Iallreduce(MPI.IN_PLACE, votes, MPI.MIN), outcome)
+        self._poll(lambda: self._all_sent() or give_up())
+        return None if self._sending else bool(outcome[0])
 
     def _all_sent(self) -> bool:
         self._sending = [entry for entry in self._sending if not entry[0].Test()]
@@ -149,35 +164,81 @@ class _RankLink:
                 MPI.COMM_WORLD.Abort(1)
 
 
-def _join_world() -> None:
-    """Initialise MPI. Under the wrong launcher, each rank would think itself the master."""
-    library, variable = MPI.get_vendor()[0], size_variable()
-    if library == "Open MPI" or variable != "OMPI_COMM_WORLD_SIZE":
-        if not MPI.Is_initialized():
-            MPI.Init_thread(MPI.THREAD_SERIALIZED)
-        if MPI.COMM_WORLD.size > 1:
+class _RollCall:
+    """Each rank answers as it enters a pool, or as its script ends, so that none waits in vain."""
+
+    def __init__(self, parent: int) -> None:
+        self._parent, self._post = parent, _Post()
+        self.over = False
+        self.open_pool: RankPool | None = None
+        atexit.register(self._leave)
+
+    def _answer(self, staying: bool, patience: float = float("inf")) -> bool | None:
+        deadline = time.monotonic() + patience
+
+        def give_up() -> bool:
+            if os.getppid() != self._parent:
+                os._exit(1)
+            return time.monotonic() > deadline
+
+        self.over = True
+        everyone = self._post.all_agree(staying, give_up)
+        self.over = not everyone
+        return everyone
+
+    def enter(self) -> None:
+        """Wait for every rank. If one has ended, the master raises and the others exit."""
+        if self.open_pool is not None:
+            raise RunError("the ranks are still serving another pool; close that first")
+        if self.over or not self._answer(True):
+            if MPI.COMM_WORLD.rank:
+                raise SystemExit(0)
+            raise RunError(
+                "another rank has ended, with an earlier run that failed or in the script's own "
+                "code; start the script again"
+            )
+
+    def _leave(self) -> None:
+        if MPI.Is_finalized():
             return
-    raise InputError(
-        f"{variable} says that {launched_ranks()} ranks were started, but their launcher does not "
-        f"suit {library}, which mpi4py loads. Use that library's own mpiexec, or srun --mpi=pmi2 "
-        "for MPICH and srun --mpi=pmix for Open MPI; or name another library in MPI4PY_LIBMPI"
-    )
+        if self.open_pool is not None:
+            self.open_pool.finish(SystemExit)
+        # After the master has raised, the others may be waiting for it in the script's own MPI.
+        raised = hasattr(sys, "last_value") and MPI.COMM_WORLD.rank == 0
+        if not self.over and self._answer(False, _FAREWELL if raised else float("inf")) is None:
+            set_abort_status(1)
+
+    def abort(self, status: int) -> None:
+        """End every rank when this one exits, since not all of them can answer."""
+        self.over = True
+        set_abort_status(status)
+
+
+_roll_call = functools.cache(_RollCall)
+
+
+def join_world(launch: Launch) -> bool:
+    """Initialise MPI, and tell whether it has other ranks. The wrong launcher leaves each alone."""
+    if launch.variable == OPEN_MPI and LIBRARY != "Open MPI":
+        return False
+    if not MPI.Is_initialized():
+        MPI.Init_thread(MPI.THREAD_SERIALIZED)
+    return MPI.COMM_WORLD.size > 1
 
 
 class RankPool(Pool):
     """Rank 0 is the master, and worker ``i`` is rank ``i + 1``. Workers call `wait`."""
 
     def __init__(self, parent: int) -> None:
-        _join_world()
-        if _ranks_left.is_set():
-            raise RunError("the other ranks ended with the run that failed; start the script again")
         super().__init__(MPI.COMM_WORLD.size - 1)
         self.rank = MPI.COMM_WORLD.rank
-        self._parent = parent
+        self._parent, self._roll_call = parent, _roll_call(parent)
+        self._roll_call.enter()
         self._post, self._control = _Post(), _Post()
         self._places = MPI.COMM_WORLD.gather(f"process {os.getpid()} on {socket.gethostname()}")
         self._any_lost = False
         self._watchdog = ExitStack()
+        self._roll_call.open_pool = self
         if self.is_master():
             self._watchdog.enter_context(watching(parent, self._show_life))
             # Once a rank has died, mpiexec.gforker sends this, and reports success if it kills.
@@ -212,24 +273,37 @@ class RankPool(Pool):
 
     def wait(self) -> None:
         """Work until the master is done. If its run failed, leave the telling to it, and exit."""
+        if self.is_master() or self.closed:
+            return
         link = _RankLink(self._post, self._control)
-        serve(link, self._parent)
+        with signals.handled():
+            serve(link, self._parent)
         self._control.collect(0)  # MPI must not end with a message unread
+        self.closed, self._roll_call.open_pool = True, None
         if link.receive() != _SUCCESS:
             raise SystemExit(0)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self.is_worker():
-            if kind not in (None, SystemExit):
-                set_abort_status(1)
+    def finish(self, kind: type[BaseException] | None) -> None:
+        """Release the other ranks, or after an exception of this ``kind`` make them exit."""
+        if self.closed:
+            return
+        self.closed, self._roll_call.open_pool = True, None
+        if self.is_worker():  # which has not served, or has failed in doing so
+            if kind is not None:
+                self._roll_call.abort(1)
             return
         self.cancel()
         self._watchdog.close()
-        if kind is not None:
-            _ranks_left.set()
         if self.running or self._any_lost:
-            set_abort_status({Interrupted: 75, InputError: 2}.get(kind or RunError, 1))
+            self._roll_call.abort({Interrupted: 75, InputError: 2}.get(kind or RunError, 1))
             return
         for worker in range(self.size):
             self._post.send(worker + 1, _FINISH, b"" if kind else _SUCCESS)
         self._post.flush(self._limit)
+
+    def close(self) -> None:
+        """Let the other ranks return from `wait`."""
+        self.finish(None)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.finish(kind)

@@ -9,14 +9,14 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
 from schwimmbad.pool import BasePool
 
-from hpcmbh.campaign import signals
+from hpcmbh.campaign import mapping, signals
 from hpcmbh.campaign.worker import TICK, Desk, Kind, stall_limit
 from hpcmbh.errors import InputError, Interrupted, RunError
 
@@ -51,6 +51,10 @@ def _import(_desk: Desk, module: str) -> None:
     importlib.import_module(module)
 
 
+def _call(_desk: Desk, function: Callable[..., object], *arguments: Any) -> None:
+    function(*arguments)
+
+
 def _ignore(_replies: list[Reply]) -> None:
     pass
 
@@ -62,6 +66,8 @@ class Pool(BasePool):
         super().__init__()
         self.size = size
         self.running: dict[int, str] = {}
+        self.closed = False
+        self._mapped = b""
         self._given_up = False
         self._limit = stall_limit()
         self._cpu_seconds = [0.0] * size
@@ -151,6 +157,8 @@ class Pool(BasePool):
 
     def _gather(self) -> dict[int, Any]:
         """Wait for every running task, and return their values by worker."""
+        if self.closed:
+            raise ValueError("the pool is closed")
         values = {}
         while self.running:
             replies = self._listen()
@@ -214,7 +222,7 @@ class Pool(BasePool):
         return [values[worker] for worker in range(len(tasks))]
 
     @signals.deferred()
-    def map(
+    def stream(
         self,
         worker: Callable[..., Any],
         tasks: Iterable[Task],
@@ -223,7 +231,7 @@ class Pool(BasePool):
         """Run ``worker(desk, *arguments)`` for each task, on whichever worker is free first.
 
         ``callback`` gets the results, as many at a time as have come, and nothing else keeps them.
-        It gets those that are in hand even when a fault or a signal ends the map.
+        It gets those that are in hand even when a fault or a signal ends the stream.
         """
         self._gather()
         waiting, idle = iter(tasks), list(reversed(range(self.size)))
@@ -246,6 +254,61 @@ class Pool(BasePool):
             raise
         finally:
             self._keep = _ignore
+
+    def map(
+        self,
+        worker: Callable[[Any], Any],
+        tasks: Iterable[Any],
+        callback: Callable[[Any], object] | None = None,
+    ) -> list[Any] | None:
+        """Return ``worker(task)`` for each task, in order, as schwimmbad's pools do.
+
+        ``callback`` gets each result on the master as it comes. A task's exception is raised once
+        the running tasks have ended, and the pool stays usable. Other ranks `wait`, and get None.
+        """
+        if self.is_worker():
+            self.wait()
+            return None
+        if (function := cloudpickle.dumps(worker)) != self._mapped:
+            self.broadcast(mapping.set_function, ("receive the function", (function,)))
+            self._mapped = function
+        results: dict[int, Any] = {}
+        errors: list[Exception] = []
+
+        def named() -> Iterator[Task]:
+            try:
+                for index, task in enumerate(tasks):
+                    if errors:
+                        return
+                    yield str(index), (cloudpickle.dumps(task),)
+            except Exception as error:
+                errors.append(error)
+
+        def keep(replies: list[Reply]) -> None:
+            for reply in replies:
+                try:
+                    results[int(reply.task)] = mapping.unpack(reply.value, self.name(reply.worker))
+                    if callback is not None and not errors:
+                        callback(results[int(reply.task)])
+                except Exception as error:
+                    errors.append(error)
+
+        self.stream(mapping.apply, named(), keep)
+        if errors:
+            raise errors[0]
+        return [results[index] for index in range(len(results))]
+
+    def initialize(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Call a function once on every worker, as multiprocessing calls an ``initializer``."""
+        self.broadcast(_call, ("initialize", (function, *arguments)))
+
+    def close(self) -> None:
+        """Take no more tasks."""
+        self.closed = True
+
+    def join(self) -> None:
+        """Close the pool, which ends its workers. bilby calls this, as on multiprocessing's."""
+        self.close()
 
 
 class InProcessPool(Pool):

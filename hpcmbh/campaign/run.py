@@ -37,20 +37,41 @@ def _read_part(part: str) -> tuple[int, int]:
     return int(numbers[1]), int(numbers[2])
 
 
-def open_pool(workers: int | None = None) -> Pool:
-    """Return the pool of the launcher's ranks if there are several, or else of this machine."""
-    if launcher.launched_ranks() == 1:
-        count = launcher.local_workers(workers)
-        return InProcessPool() if count == 1 else LocalPool(count)
+def _rank_pool(launch: launcher.Launch) -> Pool | str:
+    """Return the pool of the launcher's ranks, or else why this process cannot reach them."""
+    if launch.size is not None and launch.rank >= launch.size:
+        return "that cannot be, so the size is left over from another launcher. Unset it"
     parent = os.getppid()
     try:
-        from hpcmbh.campaign.mpi import RankPool
+        from hpcmbh.campaign import mpi
     except (ImportError, RuntimeError) as error:
-        raise InputError(
-            f"{launcher.launched_ranks()} ranks were started, but no MPI library loads "
-            f"({str(error).splitlines()[0]}). Load your site's MPI, or install the extra 'mpich'"
-        ) from error
-    return RankPool(parent)
+        return (
+            f"no MPI library loads ({str(error).splitlines()[0]}). Load your site's MPI, or "
+            "install the extra 'mpich'"
+        )
+    if mpi.join_world(launch):
+        return mpi.RankPool(parent)
+    return (
+        f"their launcher does not suit {mpi.LIBRARY}, which mpi4py loads. Use that library's own "
+        "mpiexec, or srun --mpi=pmi2 for MPICH and srun --mpi=pmix for Open MPI; or name another "
+        "library in MPI4PY_LIBMPI"
+    )
+
+
+def open_pool(workers: int | None = None) -> Pool:
+    """Return the pool of the launcher's ranks if there are several, or else of this machine."""
+    if (launch := launcher.launch()) is not None:
+        if isinstance(found := _rank_pool(launch), Pool):
+            return found
+        # Rank 0 may well be alone: the launcher gave no size, or srun started only a shell.
+        in_doubt = launch.size is None or (launch.variable == launcher.SRUN and workers is not None)
+        if launch.rank or not in_doubt:
+            raise InputError(
+                f"several ranks were started ({launch}), but {found}. If this process is meant to "
+                "run on its own, set HPCMBH_MPI=0"
+            )
+    count = launcher.local_workers(workers)
+    return InProcessPool() if count == 1 else LocalPool(count)
 
 
 def run(
@@ -79,12 +100,14 @@ def run(
         with signals.interruptible():
             # Imported only now, so that the workers start meanwhile.
             from hpcmbh.campaign.conduct import Conductor
+            from hpcmbh.campaign.plug_ins import check_plug_ins
             from hpcmbh.job.resolve import resolve
 
             check_until(until)
             share = None if part is None else _read_part(part)
             resolved, stream = resolve(job, data=data, seed=seed, overrides=overrides)
             conductor = Conductor(pool, folder, resolved, stream, until)
+            check_plug_ins(pool)
             if share is None:
                 conductor.run_whole()
             else:

@@ -128,7 +128,7 @@ class Runner:
 
         if missing:
             self._progress.batch(label, len(records), len(tasks), new=True)
-            self.pool.map(_compute, missing, keep)
+            self.pool.stream(_compute, missing, keep)
         return {key.removeprefix(self._scope): records[key] for key in tasks}
 
     def remember(self, key: str, compute: Callable[[], Record]) -> Record:

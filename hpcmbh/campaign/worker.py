@@ -52,6 +52,7 @@ class Desk:
 
     send: Callable[[bytes], None]
     context: Any = None
+    mapped: Any = None
     residents: dict[Any, Any] = field(default_factory=dict)
 
     def send_partial(self, value: Any) -> None:
