@@ -95,6 +95,10 @@ def test_t_is_converted_with_the_laser_frequency_of_the_job_or_the_file(saved, c
         analysed(path, laser_frequency=LASER)
     with pytest.raises(InputError, match="tdi_unit: the data file says .* Hz"):
         analysed(path, tdi_unit="cycles")
+    with h5py.File(path, "a") as file:
+        file.attrs["laser_frequency"] = 290
+    with pytest.raises(InputError, match="290 Hz, which is not light"):
+        analysed(path)
 
 
 @pytest.mark.parametrize("noise", ["estimate", "sangria"])
@@ -175,6 +179,7 @@ def test_a_headers_unit_is_honoured(tmp_path, clean, label, unit, multiple):
     [
         (["t", "A [strain]", "E [strain]"], "'strain', which is not clear"),
         (["t", "A [V]", "E"], "'V', which is not clear"),
+        (["t", "A (1.5)", "E (1.5)"], "'1.5', which is not clear"),
         (["t", "A [Hz]", "E [rad]"], "give them one unit"),
         (["t", "I [m]", "II [m]"], "are strain, which has no unit"),
     ],
@@ -193,6 +198,12 @@ def test_or_refused(tmp_path, clean, header, message):
 def test_labels_of_no_unit(tmp_path, clean, header, multiple):
     path = headed(tmp_path / "data.csv", clean, header.split(","), multiple * clean.strain)
     np.testing.assert_allclose(analysed(path).strain, clean.strain, rtol=1e-15)
+
+
+def test_an_epoch_in_a_column_as_people_name_it(tmp_path, clean):
+    header, epochs = ["t", "A", "E", "Mission Epoch (d)"], np.full(clean.size, -2.0)
+    path = headed(tmp_path / "data.csv", clean, header, [*clean.strain, epochs])
+    assert analysed(path).start == 2 * 86400
 
 
 def test_a_psd_files_unit_is_honoured_or_refused(tmp_path, saved, clean):

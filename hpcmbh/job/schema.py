@@ -13,7 +13,7 @@ from hpcmbh import limits
 from hpcmbh.job.parameters import by_name, canonical, ordered_pair, physical_value, prior_range
 from hpcmbh.job.section import Integer, Number, Section, one_of
 from hpcmbh.job.slurm import Slurm
-from hpcmbh.physics.tdi_units import QUANTITIES, Quantity
+from hpcmbh.physics.tdi_units import LASER_RANGE, QUANTITIES, Quantity
 from hpcmbh.physics.units import to_number
 
 Curve = Literal["lisa-2007", "mldc", "sangria", "scird-v1", "white", "estimate", "file"]
@@ -170,7 +170,7 @@ class Job(Section):
     detector: str = ""  # suits the data
     tdi_generation: Annotated[Literal[1, 2], BeforeValidator(_digits_as_number)] | None = None
     tdi_unit: Annotated[Quantity, one_of("unit of TDI", QUANTITIES)] | None = None
-    laser_frequency: Hertz | None = Field(default=None, ge=1e13, le=1e16)
+    laser_frequency: Hertz | None = Field(default=None, ge=LASER_RANGE[0], le=LASER_RANGE[1])
     mission_epoch: Seconds | None = Field(default=None, ge=-1e12, le=1e12)
     noise: Noise = Noise()
     data: Data

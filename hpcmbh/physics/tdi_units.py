@@ -15,6 +15,8 @@ Quantity = Literal[
 QUANTITIES: tuple[Quantity, ...] = get_args(Quantity)
 LASER_FREQUENCY = 2.816e14
 """In Hz: the value of LISA's instrument simulator, which is a wavelength of 1064.6 nm."""
+LASER_RANGE = 1e13, 1e16
+"""In Hz: from the infrared to the ultraviolet."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hpcmbh.physics.angles import PERIODS
 from hpcmbh.physics.names import UNITS
 from hpcmbh.results.run import Run
-from hpcmbh.results.sources import PERIODS
 
 Shape = Literal["Uniform", "LogUniform", "Sine", "Cosine"]
 """The names are those of bilby's classes."""

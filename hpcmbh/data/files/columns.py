@@ -56,7 +56,7 @@ def unit_in(label: str) -> str:
 def column_names(labels: Sequence[str]) -> list[str]:
     """Return the labels bare and in lower case, with the channel T told apart from the time t."""
     labels = [UNIT.sub("", label) for label in labels]
-    names = [label.lower() for label in labels]
+    names = [label.lower().replace(" ", "_") for label in labels]
     if sum(name in TIME_NAMES for name in names) > 1:
         if labels.count("T") == 1:
             names[labels.index("T")] = NULL_NAME

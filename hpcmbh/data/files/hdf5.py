@@ -12,6 +12,7 @@ from hpcmbh.data.files.columns import NULL_NAME, TIME_NAMES, Columns, column_nam
 from hpcmbh.data.files.settings import ORBITS, Settings, unit_label
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
+from hpcmbh.physics.tdi_units import LASER_RANGE
 
 _SANGRIA, _RADLER, _OWN = "obs/tdi", "H5LISA/PreProcess/TDIdata", "obs/strain"
 
@@ -51,7 +52,9 @@ def read_hdf5(path: Path) -> Columns:
             steps = np.arange(dataset.shape[0]) * float(dataset.attrs["dt"])
             columns.values["t"] = float(dataset.attrs.get("t0", 0.0)) + steps
         columns.tdi_generation = settings.tdi_generation()
-        columns.laser_frequency = settings.number("laser_frequency", "Hz")
+        laser = columns.laser_frequency = settings.number("laser_frequency", "Hz")
+        if laser is not None and not LASER_RANGE[0] <= laser <= LASER_RANGE[1]:
+            raise InputError(f"laser_frequency is {laser:g} Hz, which is not light; give it in Hz")
         columns.mission_epoch = settings.number("mission_epoch", "s")
         return columns
 

@@ -36,6 +36,16 @@ def says_nothing(label: str) -> bool:
     return label.lower() in _NO_UNIT
 
 
+def _multiple(label: str, base: str) -> float:
+    """Return how many of ``base`` a label stands for. The 2 in "X (2)" is no scale."""
+    multiple = unit_factor(label, base)
+    if not base and not (
+        multiple > 0 and np.isclose(np.log10(multiple), round(np.log10(multiple)))
+    ):
+        raise ValueError(f"{label} is no power of ten")
+    return multiple
+
+
 def tdi_unit_of(label: str) -> TdiUnit | None:
     """Return the unit that a TDI channel's label names, or None if it is not clear.
 
@@ -47,7 +57,7 @@ def tdi_unit_of(label: str) -> TdiUnit | None:
         return TdiUnit("cycles")
     for quantity, base in _BASE_UNITS.items():
         try:
-            return TdiUnit(quantity, unit_factor(label, base))
+            return TdiUnit(quantity, _multiple(label, base))
         except ValueError:
             continue
     return None
@@ -58,7 +68,7 @@ def strain_multiple(label: str) -> float:
     if says_nothing(label) or label.lower() == "strain":
         return 1.0
     try:
-        return unit_factor(label, "")
+        return _multiple(label, "")
     except ValueError:
         raise InputError(
             f"the channels are in '{label}', but this detector's are strain, which has no unit; "

@@ -122,7 +122,7 @@ def _mission_epoch(columns: Columns) -> float | None:
         return columns.mission_epoch
     epochs = columns.in_unit("mission_epoch", "s")
     if not (np.isfinite(epochs[0]) and (epochs == epochs[0]).all()):
-        raise InputError("the column mission_epoch varies; give one number in every row")
+        raise InputError("the column mission_epoch must hold the same number in every row")
     return float(epochs[0])
 
 
