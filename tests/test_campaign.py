@@ -12,7 +12,9 @@ import toy
 from launching import results
 
 from hpcmbh.campaign import conduct, injections, run, status
+from hpcmbh.campaign.folder import manifest_of
 from hpcmbh.errors import InputError, Interrupted, RunError
+from hpcmbh.job.resolve import resolve
 from hpcmbh.physics import registry
 from hpcmbh.store.reader import open_campaign
 
@@ -96,6 +98,75 @@ def test_data_count_by_their_contents():
     np.savetxt("moved.txt", table, header="t I II", comments="")
     with pytest.raises(InputError, match="data: contents .* there"):
         go("run", data="moved.txt")
+
+
+def test_the_t_channel_counts_too():
+    columns = np.random.default_rng(1).normal(0, 1e-21, (3, 1000))
+    for scale, outcome in [(1, nullcontext()), (2, pytest.raises(InputError, match="channel T"))]:
+        table = np.column_stack([100.0 * np.arange(1000), *columns[:2], scale * columns[2]])
+        np.savetxt("tdi.txt", table, header="t A E T", comments="")
+        with outcome:
+            go("run", "tdi_generation=1", "noise=sangria", data="tdi.txt")
+
+
+def test_an_optional_key_that_is_unset_makes_no_other_job():
+    manifest = manifest_of(resolve("job.yaml")[0], None, None)
+    newer = dataclasses.replace(manifest, job={**manifest.job, "later": None})
+    assert manifest.covers(newer) and newer.covers(manifest) and manifest.stamp == newer.stamp
+
+
+@pytest.mark.parametrize("draw", ["data.draw=0", "data.draw=2"])
+def test_after_a_search_the_sampler_may_be_set_in_any_way(draw):
+    changes = (draw, "sample.effective_samples=20", "sample.r_hat=1.5", "sample.rungs=3")
+    go("run", draw, until="search")
+    assert go("run", *changes, until="search") == [] and open_campaign("run")["complete"]
+    go("run", *changes)
+    go("direct", *changes)
+    assert results("run") == results("direct")
+    with pytest.raises(InputError, match="effective_samples: 20 there, 10 here"):
+        go("run", *changes, "sample.effective_samples=10")
+
+
+@pytest.mark.parametrize("searched_first", [False, True])
+def test_once_sampling_has_begun_its_ladders_are_fixed(searched_first):
+    if searched_first:
+        go("run", until="search")
+    with pytest.raises(Interrupted):
+        go("run", "sample.rungs=3", fault="signal:set-0/round-2")
+    go("run", "sample.rungs=3", until="search")
+    with pytest.raises(InputError, match="rungs: 3 there, 2 here"):
+        go("run")
+    assert go("run", "sample.rungs=3", "sample.effective_samples=30") == ["set-0/round-2"]
+
+
+def test_tasks_that_have_lost_their_manifest_serve_their_own_job_alone():
+    with pytest.raises(Interrupted):
+        go("run", fault="signal:set-0/round-2")
+    os.remove("run/manifest.json")
+    with pytest.raises(InputError, match="segment-.* holds tasks of another job"):
+        go("run", "seed=2")
+    assert go("run") == ["set-0/round-2", "set-0/round-3"]
+
+
+def test_an_edited_waveform_is_another_job(monkeypatch):
+    def register(helper, **facts):
+        def follow(coefficients, time):
+            return helper(time)
+
+        own = dataclasses.replace(registry.PN2, name="own", follow=follow, **facts)
+        monkeypatch.setattr(registry, "WAVEFORMS", [registry.MONOCHROMATIC, own])
+
+    register(lambda time: 2 * time)
+    go("run", "sources.mbhb.waveform=own")
+    register(lambda time: 2 * time)
+    assert go("run", "sources.mbhb.waveform=own") == []
+    for helper, facts in [
+        (lambda time: 3 * time, {}),
+        (lambda time: 2 * time, {"phase_factor": 3}),
+    ]:
+        register(helper, **facts)
+        with pytest.raises(InputError, match="your own waveforms: code .* there, code .* here"):
+            go("run", "sources.mbhb.waveform=own")
 
 
 def test_a_noise_file_counts_by_its_contents():

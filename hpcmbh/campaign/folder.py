@@ -2,16 +2,20 @@
 
 import hashlib
 import os
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import hpcmbh
+from hpcmbh.compiled import fingerprint
 from hpcmbh.data.stream import Stream
+from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
-from hpcmbh.job.schema import Job
+from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.physics import registry
+from hpcmbh.physics.waveform import Waveform
 from hpcmbh.store.files import CAMPAIGN, SEGMENTS, task_folders
 from hpcmbh.store.manifest import Manifest, check_pair, merged_manifest, read_manifest
 from hpcmbh.store.merged import MergedFile
@@ -22,10 +26,30 @@ _SHOWN_DIFFERENCES = 12
 
 
 def _digest(*parts: Any) -> str:
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for part in parts:
-        digest.update(part)
-    return f"contents {digest.hexdigest()[:16]}"
+        hashed.update(part)
+    return f"contents {hashed.hexdigest()[:16]}"
+
+
+def _code(part: Any) -> Any:
+    """Return a waveform's facts and harmonics, with a fingerprint in place of each kernel."""
+    if isinstance(part, Waveform):
+        return [_code(getattr(part, field.name)) for field in fields(part)]
+    if isinstance(part, tuple | list):
+        return list(map(_code, part))
+    return fingerprint(part) if callable(part) else part
+
+
+def _plug_ins(job: Job) -> dict[str, str]:
+    """Describe the job's waveforms for which hpcmbh's version does not vouch."""
+    used = {(kind, job.sources.of(kind).waveform) for kind in KINDS}
+    if isinstance(job.data, Simulation):
+        used |= {(injection.kind, injection.waveform) for injection in job.data.injections}
+    built_in = [value for value in vars(registry).values() if isinstance(value, Waveform)]
+    waveforms = [registry.find_waveform(kind, name, job.detector) for kind, name in sorted(used)]
+    own = [waveform for waveform in waveforms if waveform not in built_in]
+    return {"your own waveforms": f"code {digest(_code(own))}"} if own else {}
 
 
 def manifest_of(job: Job, stream: Stream | None, until: str | None) -> Manifest:
@@ -38,7 +62,7 @@ def manifest_of(job: Job, stream: Stream | None, until: str | None) -> Manifest:
             inputs[_NULL] = _digest(np.ascontiguousarray(stream.null))
     if job.noise.file is not None:
         inputs["noise.file"] = _digest(job.noise.file.read_bytes())
-    return Manifest(job.model_dump(mode="json"), inputs, until or "")
+    return Manifest(job.model_dump(mode="json"), inputs | _plug_ins(job), until or "")
 
 
 def _as_if_by(other: Manifest, manifest: Manifest) -> Manifest:
