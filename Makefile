@@ -1,16 +1,22 @@
 PYTHON ?= python3
 RANKS ?= 3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint install clean
+.PHONY: demo test test-oldest lint install clean
 
 # Case A on local MPI ranks, one master and two workers. This launcher opens no network port.
 demo: .venv/installed
 	UCX_TLS=self,sm $(BIN)/mpiexec.gforker -n $(RANKS) $(BIN)/hpcmbh run case-a -o runs/demo
 
-test: install
+test: install .venv-consumers/installed
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+# The oldest versions that setup.cfg allows, in the tests that between them use every dependency.
+test-oldest: $(OLDEST)/installed
+	NUMBA_CACHE_DIR=$(CURDIR)/$(OLDEST)/cache $(OLDEST)/bin/python -m pytest --numprocesses=2 \
+		--dist=loadfile $(patsubst %,tests/test_%.py,dependencies store damage old_stores files job)
 
 lint: install
 	$(BIN)/ruff check .
@@ -21,7 +27,7 @@ lint: install
 install: .venv/installed-dev
 
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv .venv-consumers $(OLDEST) build dist *.egg-info
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -30,4 +36,16 @@ clean:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[mpich,all,dev]'
+	touch $@
+
+.venv-consumers/installed: tests/install-consumers.sh
+	PYTHON=$(PYTHON) bash $<
+	touch $@
+
+# Wheels alone, so that a later Python gets the oldest releases that were built for it.
+$(OLDEST)/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv mpich hypothesis pytest pytest-timeout pytest-xdist
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)/bin/python --only-binary :all: \
+		--no-binary hpcmbh --resolution lowest-direct --editable '.[all]'
 	touch $@
