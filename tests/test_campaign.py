@@ -11,6 +11,7 @@ import pytest
 import toy
 from launching import results
 
+import hpcmbh
 from hpcmbh.campaign import conduct, injections, run, status
 from hpcmbh.campaign.folder import manifest_of
 from hpcmbh.errors import InputError, Interrupted, RunError
@@ -273,6 +274,17 @@ def test_another_version_does_not_reuse_the_tasks(monkeypatch):
     go("run", until="search")
     monkeypatch.setattr("hpcmbh.__version__", "99")
     with pytest.raises(InputError, match="on which hpcmbh 99 cannot build"):
+        go("run")
+
+
+@pytest.mark.parametrize("version", [hpcmbh.__version__, "99"])
+def test_running_a_finished_job_again_checks_its_whole_store(version, monkeypatch):
+    go("run")
+    with open("run/campaign.h5", "r+b") as file:
+        at = file.read().index(open_campaign("run")["data"]["strain"].tobytes()) + 8000
+        os.pwrite(file.fileno(), bytes(8), at)
+    monkeypatch.setattr("hpcmbh.__version__", version)
+    with pytest.raises(InputError, match="campaign.h5 is damaged"):
         go("run")
 
 

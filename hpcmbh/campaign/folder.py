@@ -106,7 +106,10 @@ def finished_by_another_version(folder: Path, manifest: Manifest) -> str | None:
     if stored.version == manifest.version or claimed is None or not stored.covers(claimed):
         return None
     done = merged.record()["complete"] and stored.covers(_as_if_by(stored, manifest))
-    return stored.version if done else None
+    if not done:
+        return None
+    merged.check_whole()
+    return stored.version
 
 
 def check_folder(folder: Path, manifest: Manifest) -> None:
