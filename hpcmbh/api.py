@@ -87,14 +87,11 @@ def likelihood_of(
     A run's noise, if it was estimated or sampled, is what the run's sources leave.
     """
     from hpcmbh.inference.exact import Likelihood
-    from hpcmbh.inference.observation import Observation
 
     if isinstance(job, Run):
         if data is not None or seed is not None or overrides:
             raise InputError("a run's data are fixed; to change them, pass run.job in its place")
         known = tuple(source.mle for source in job.sources)
-        return Likelihood(
-            Observation(Job.model_validate(job.job), job.data, job.store.get("revision")), known
-        )
+        return Likelihood(Job.model_validate(job.job), job.data, job.store.get("revision"), known)
     resolved, stream = resolve(job, data=data, seed=seed, overrides=overrides)
-    return Likelihood(Observation(resolved, stream or simulate(resolved)))
+    return Likelihood(resolved, stream or simulate(resolved))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.inference.blocks import Block
-from hpcmbh.inference.conventions import merges_in_ramp
+from hpcmbh.inference.conventions import fades, merges_in_ramp
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.transients import edge_leakage, has_transient
 from hpcmbh.job.parameters import DOMAINS
@@ -68,6 +68,32 @@ def _revision(observation: Observation, edges: Iterable[Edge], sharp: bool) -> d
     return {"priors": priors, "sharp_edges": sharp}
 
 
+def _burst_in_ramp(observation: Observation, sources: Sequence[Source], side: int) -> bool:
+    grid = observation.grid
+    first = grid.end - grid.ramp if side else grid.start
+    return has_transient(observation, sources, first, first + grid.ramp)
+
+
+def needs_sharp_window(
+    observation: Observation,
+    sources: Sequence[Source],
+    known: Sequence[Source],
+    bursts: bool = False,
+) -> bool:
+    """Return whether some sources, or any ``bursts`` in the ramps, call for short ramps.
+
+    Runs and `likelihood_of` both choose their window by this. The noise, and the bursts, are what
+    the ``known`` sources leave. Bright lines would leak through short ramps, and so forbid them.
+    """
+    grid = observation.grid
+    if observation.sharp or not grid.ramp or "mbhb" not in observation.waveforms:
+        return observation.sharp
+    sharp = observation.keep("grid", None, lambda: observation.grid_for(observation.stream, True))
+    faded = any(fades(grid, sharp, observation.product(known).psd, own) for own in sources)
+    faded = faded or (bursts and any(_burst_in_ramp(observation, known, side) for side in (0, 1)))
+    return faded and edge_leakage(observation, known) < _TOLERABLE_LEAKAGE
+
+
 def review_fits(observation: Observation, sources: Sequence[Source], final: bool) -> dict[str, Any]:
     """Return the ``revision`` that some best fits call for, and those that it makes ``stale``.
 
@@ -76,23 +102,20 @@ def review_fits(observation: Observation, sources: Sequence[Source], final: bool
     grid, mergers = observation.grid, observation.job.sources.mbhb
     confined = "mbhb" in observation.waveforms and "coalescence_time" in (mergers.widen or ())
     confined = confined and mergers.prior["coalescence_time"][1] <= grid.end + grid.cadence
-    cut, stale, sharp = set[Edge](), [], observation.sharp
-    may_sharpen = bool(grid.ramp) and not sharp and "mbhb" in observation.waveforms
-    may_sharpen = may_sharpen and (final or any(merges_in_ramp(grid, own) for own in sources))
-    may_sharpen = may_sharpen and edge_leakage(observation, sources) < _TOLERABLE_LEAKAGE
+    cut, stale = set[Edge](), []
+    sharp = needs_sharp_window(observation, sources, sources, final)
+    sharpened = sharp and not observation.sharp
     for source in sources:
         late = confined and needs_later_mergers([source], grid.end - _LAST_DAYS)
-        faded = may_sharpen and merges_in_ramp(grid, source)
+        faded = sharpened and merges_in_ramp(grid, source)
         # Such a fit may be far off, so it says nothing of the other edges.
         edges = (
             {_LATER} if late else set() if faded else _edges_of_fit(observation, sources, source)
         )
-        cut, sharp = cut | edges, sharp or faded
+        cut |= edges
         stale.append(bool(edges) or faded)
-    if final and may_sharpen and not sharp:
-        late = has_transient(observation, sources, grid.end - grid.ramp, grid.end)
-        sharp = late or has_transient(observation, sources, grid.start, grid.start + grid.ramp)
-        cut |= {_LATER} if late and confined else set()
+    if final and sharpened and confined and _burst_in_ramp(observation, sources, 1):
+        cut.add(_LATER)
     return {"revision": _revision(observation, cut, sharp), "stale": np.array(stale, bool)}
 
 

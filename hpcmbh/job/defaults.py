@@ -1,6 +1,7 @@
 """The defaults that depend on the data, or on other keys."""
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,10 @@ def end_frequency(total_mass: float, velocity_squared: float) -> float:
 
 def total_mass_of(injection: Injection) -> float:
     """Return an injected binary's total mass, taking equal masses if it has no ratio."""
-    values = injection.parameters
+    return _total_mass(injection.parameters)
+
+
+def _total_mass(values: Mapping[str, float]) -> float:
     return values["chirp_mass"] / chirp_fraction(values.get("mass_ratio", 1.0))
 
 
@@ -156,26 +160,37 @@ def _fill_injection(job: Job, injection: Injection, key: Key) -> None:
     injection.parameters = {name: values[name] for name in names}
 
 
-def _cadence(job: Job, simulation: Simulation) -> float:
-    """Return a round cadence that resolves every injection, and all that the job asks for."""
-    mbhb, dwd = job.sources.mbhb, job.sources.dwd
-    masses = [total_mass_of(i) for i in simulation.injections if i.kind == "mbhb"]
-    if mbhb.count[1] and (simulation.draw or mbhb.prior.keys() & {"total_mass", "chirp_mass"}):
-        masses.append(_lightest(mbhb))
+def resolving_cadence(job: Job, sources: Sequence[Mapping[str, float]]) -> float:
+    """Return a round cadence in s that resolves some sources, and a simulation's white dwarfs."""
+    assert isinstance(job.data, Simulation)
     # By x = 0.16 a tapered inspiral has faded. A ringdown reaches M f = 0.15, which is x = 0.6.
-    last = 0.6 if job.detector == "lisa" else 0.16
-    top = [end_frequency(mass, last) for mass in masses]
-    top += [1.25 * i.parameters["frequency"] for i in simulation.injections if i.kind == "dwd"]
+    last, dwd = 0.6 if job.detector == "lisa" else 0.16, job.sources.dwd
+    top = [
+        1.25 * own["frequency"] if "frequency" in own else end_frequency(_total_mass(own), last)
+        for own in sources
+    ]
     if dwd.count[1]:
         top.append(1.25 * dwd.prior.get("frequency", _WHITE_DWARF_BAND)[1])
-    longest = min(0.5 / max(top, default=4e-3), simulation.duration / 1000)
+    longest = min(0.5 / max(top, default=4e-3), job.data.duration / 1000)
     return float(max((c for c in _CADENCES if c <= longest), default=_CADENCES[0]))
 
 
-def _lightest(population: Population) -> float:
+def _cadence(job: Job, simulation: Simulation) -> float:
+    """Return a cadence that resolves every injection, and all that the job asks for.
+
+    The default prior on the masses counts only if there is no injection to go by. It reaches far
+    above most binaries' frequencies, and each needless sample slows a run.
+    """
+    mbhb, sources = job.sources.mbhb, [own.parameters for own in simulation.injections]
+    if mbhb.count[1] and (not sources or mbhb.prior.keys() & {"total_mass", "chirp_mass"}):
+        sources.append({"chirp_mass": _least_chirp_mass(mbhb)})
+    return resolving_cadence(job, sources)
+
+
+def _least_chirp_mass(population: Population) -> float:
     if "chirp_mass" in population.prior:
-        return population.prior["chirp_mass"][0] / chirp_fraction(1.0)
-    return (_PRIORS | population.prior)["total_mass"][0]
+        return population.prior["chirp_mass"][0]
+    return (_PRIORS | population.prior)["total_mass"][0] * chirp_fraction(1.0)
 
 
 def _fill_prior(job: Job, kind: str, grid: Stream | Simulation) -> None:
