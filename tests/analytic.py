@@ -43,7 +43,9 @@ def _evaluate(context, group, u, quadratic):
     return 0
 
 
-def analytic_target(count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, held=0):
+def analytic_target(
+    count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, held=0, scale=(0.5, 8.0)
+):
     """Each peak is (x, y, angle, width, evidence); the floor adds to their evidences."""
     heights = [(*peak[:4], peak[4] * TAU / peak[0] / (TAU * peak[3] ** 2) ** 1.5) for peak in peaks]
     amplitudes = np.zeros(20) if quadratic is None else quadratic
@@ -54,7 +56,7 @@ def analytic_target(count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, h
         widths=np.array([1, 2, TAU]),
         periods=np.array([0, 0, TAU]),
         amplitudes=t.Amplitudes(form),
-        scale=(0.5, 8.0),
+        scale=scale,
         curvature=lambda source: np.eye(3) / width**2,
         symmetries=np.array([[[1, -1, 1], [0, 0, math.pi]], [[-1, 1, 1], [1, 0, 0]]]),
         held=held,

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
+from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.evidence import log_evidence, log_mean
@@ -120,6 +121,48 @@ def test_amplitudes_have_the_posterior_and_evidence_of_a_brute_force_sum(name, f
     assert abs(estimate - logsumexp(logs) + math.log(size)) < 5 * math.sqrt(
         variance + weights @ weights
     )
+
+
+def loud_problem(name):
+    """Return N and M of a source of scale 2 and SNR 15 or so, whose angles are all measured."""
+    rng, cosine = np.random.default_rng(4), 0.97 if name == "face-on" else 0.3
+    truth = (2 * (1 + cosine * np.array([1, -1])) ** 2 / 4 * np.exp([1j, -2j])).view(float)
+    design = 5 * rng.normal(size=(2 if name == "degenerate" else 6, 4))
+    square = design.T @ design
+    return np.append(square @ truth + design.T @ rng.normal(size=len(design)), square)
+
+
+@pytest.mark.parametrize(
+    ("scale", "form"), [((2.0, 2.00001), 1), ((1.9, 2.3), 0), ((0.1, 1.3), 1), ((3.5, 30.0), 0)]
+)
+@pytest.mark.parametrize("name", ["measured", "face-on", "degenerate"])
+def test_a_narrow_or_distant_prior_on_the_scale_is_sampled_exactly_and_well(name, scale, form):
+    quadratic, rng, size = loud_problem(name), np.random.default_rng(3), 1_000_000
+    low, high = scale if form == 0 else (1 / scale[1], 1 / scale[0])
+    scales = rng.uniform(low, high, size) ** (1 if form == 0 else -1)
+    sizes = scales[:, None] * (1 + rng.uniform(-1, 1, (size, 1)) * [1, -1]) ** 2 / 4
+    a = (sizes * np.exp(2j * np.pi * rng.random((size, 2)))).view(float)
+    logs = a @ quadratic[:4] - 0.5 * np.sum(a @ quadratic[4:].reshape(4, 4) * a, axis=1)
+    weights = np.exp(logs - logsumexp(logs))
+    mean, spread = weights @ a, np.sqrt(weights @ a**2 - (weights @ a) ** 2)
+
+    target = analytic_target(quadratic=quadratic, form=form, scale=scale)
+    chain, rng = lopsided_chain(target, Move.FISHER)
+    estimate, variance = log_mean(chain.grow(np.zeros(1, int), 1.0, 8000, rng)[1])
+    drawn = sources_of(chain.advance(1.0, 4000, rng))[1][10:, AMPLITUDES:POWER]
+    error = spread * math.sqrt(weights @ weights + 2 / len(drawn) + variance)
+    assert np.all(abs(drawn.mean(axis=0) - mean) < 5 * error)
+    # The weights' relative variance is 1 to 8. A degenerate source's curved valley gives more.
+    assert 8000 * variance < 20 or name == "degenerate"
+    assert abs(estimate - logsumexp(logs) + math.log(size)) < 5 * math.sqrt(
+        variance + weights @ weights
+    )
+
+    best = np.zeros((1, 4))
+    fit_within(np.zeros(1, SCRATCH), scale, np.append(quadratic, 0.0)[None], best)
+    assert scale[0] <= np.sqrt(abs(best.view(complex))).sum() ** 2 <= scale[1]
+    value = best[0] @ (quadratic[:4] - quadratic[4:].reshape(4, 4) @ best[0] / 2)
+    assert value > logs.max() - 0.1
 
 
 def test_the_extra_visits_of_a_prominent_source_leave_its_power_as_it_was():

@@ -10,6 +10,9 @@ integral is estimated from one draw of each of four proposals, weighted by the b
 2. any orientation, and then z likewise;
 3. the prior if the source is faint or the Gaussian peaks outside it, or else the Gaussian again.
 
+Those miss a prior on the scale that is narrow, or far from the peak. Two more draws are then made
+within it (`hpcmbh.sampling.shell`): one near the best fit there, and one of any orientation.
+
 The estimate is unbiased, so a chain that accepts on it is exact (pseudo-marginal sampling).
 Densities here are per d^2z dc d(delta).
 """
@@ -18,23 +21,29 @@ import math
 
 import numpy as np
 
-from hpcmbh.compiled import Pointer, Struct, inline, internal, sincos
+from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer, sincos
+from hpcmbh.sampling.shell import FIELDS, climb, copy, densities, draw, solve_upper
 from hpcmbh.sampling.target import LINEAR, OFFSET, SQUARE, Amplitudes
 
 _UNIFORM_SCALE = Amplitudes.UNIFORM_SCALE.value
 _MAXIMISE_TWO = Amplitudes.MAXIMISE_TWO.value
 _MAXIMISE_ALL = Amplitudes.MAXIMISE_ALL.value
+_MAXIMISE_WITHIN = Amplitudes.MAXIMISE_WITHIN.value
 _FAINT = 30.0
+# Orientation changes the scale that fits a signal by up to this factor, so a prior whose ends are
+# closer refuses most orientations.
+_NARROW = 2 * math.sqrt(2)
 _TAU = 2 * math.pi
 
 SCRATCH = np.dtype(
     [
-        *((name, "f8", 4) for name in ("linear", "peak", "trial", "shares")),
+        *((name, "f8", 4) for name in ("linear", "peak", "trial")),
+        ("shares", "f8", 6),
         *((name, "f8", 16) for name in ("square", "factor")),
         *((name, "f8") for name in ("height", "root_determinant", "cap", "side")),
-        *((name, "f8") for name in ("low", "high")),
-        ("form", "i8"),
-        ("faint", "i8"),
+        *((name, "f8") for name in ("low", "high", "loss")),
+        *((name, "i8") for name in ("form", "faint", "proposals")),
+        *FIELDS,
     ]
 )
 
@@ -58,20 +67,12 @@ def log_likelihood(quadratic: Pointer, a: Pointer) -> float:
     return float(total)
 
 
-@inline
-def _solve_upper(factor: Pointer, x: Pointer) -> None:
-    for i in range(3, -1, -1):
-        for k in range(i + 1, 4):
-            x[i] -= factor[4 * k + i] * x[k]
-        x[i] /= factor[5 * i]
-
-
 @internal
 def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
     """Find the tempered Gaussian's Cholesky factor, peak and height (the F-statistic)."""
     ridge = 1e-13 * beta * (quadratic[SQUARE] + quadratic[SQUARE + 10])
     # Where the antenna is nearly blind, F alone would fit noise with an absurd amplitude.
-    restraint = beta / s.high**2 if s.form == _MAXIMISE_ALL else 0.0
+    restraint = beta / s.high**2 if s.form >= _MAXIMISE_ALL else 0.0
     s.root_determinant, s.height = 1.0, 0.0
     for i in range(4):
         s.linear[i] = beta * quadratic[LINEAR + i]
@@ -90,7 +91,7 @@ def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
         s.peak[i] = value / s.factor[5 * i]
         s.height += 0.5 * s.peak[i] ** 2
         s.root_determinant *= s.factor[5 * i]
-    _solve_upper(s.factor, s.peak)
+    solve_upper(s.factor, s.peak)
 
 
 @inline
@@ -171,36 +172,39 @@ def _scale_trial(s: Struct, right: float, real: float, imag: float, x: float, y:
 
 
 @internal
-def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> None:
-    """Set the trial to a draw from one of the four proposals."""
+def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> bool:
+    """Set the trial to a draw from one of the proposals. Return success."""
+    if proposal > 3:
+        return draw(s, proposal == 4, rng)
     if proposal == 0 or (proposal == 3 and not s.faint):
         for i in range(4):
             s.trial[i] = rng.standard_normal()
-        _solve_upper(s.factor, s.trial)
+        solve_upper(s.factor, s.trial)
         for i in range(4):
             s.trial[i] += s.peak[i]
-        return
+        return True
     cosine = s.side * (1 - (s.cap if proposal == 1 else 2.0) * rng.random())
     imag, real = sincos(_TAU * rng.random())
     right, left = (1 + cosine) ** 2 / 4, (1 - cosine) ** 2 / 4
     if proposal < 3:
         _place(s, right, left * real, left * imag, rng.standard_normal(), rng.standard_normal())
-        return
+        return True
     if s.form == _UNIFORM_SCALE:
         scale = s.low + (s.high - s.low) * rng.random()
     else:
         scale = 1 / (1 / s.high + (1 / s.low - 1 / s.high) * rng.random())
     y, x = sincos(_TAU * rng.random())
     _scale_trial(s, right, left * real, left * imag, scale * x, scale * y)
+    return True
 
 
 @internal
 def _weigh(s: Struct) -> float:
-    """Return the trial's weight over exp(height). Leave each proposal's density in ``shares``."""
+    """Return the trial's weight over exp(height - loss). Leave each proposal's ``shares``."""
     scale, cosine, right, real, imag = _orientation(s.trial)
     n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
     x, y = s.trial[0] / right, s.trial[1] / right
-    deficit = s.height - n1 * x - n2 * y + 0.5 * (m11 * x * x + m22 * y * y) + m12 * x * y
+    deficit = s.height - s.loss - n1 * x - n2 * y + 0.5 * (m11 * x * x + m22 * y * y) + m12 * x * y
     n1, n2, m11, m12, m22 = _within_prior(s, n1, n2, m11, m12, m22)
     determinant = m11 * m22 - m12 * m12
     x, y = x - (m22 * n1 - m12 * n2) / determinant, y - (m11 * n2 - m12 * n1) / determinant
@@ -220,13 +224,43 @@ def _weigh(s: Struct) -> float:
     s.shares[1] = oriented / s.cap if 1 - s.side * cosine < s.cap else 0.0
     s.shares[2] = oriented / 2
     s.shares[3] = prior * math.exp(deficit) if s.faint else s.shares[0]
-    return float(prior / (s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3]))
+    s.shares[4] = s.shares[5] = 0.0
+    if s.proposals > 4:
+        s.shares[0] *= math.exp(-s.loss)
+        s.shares[3] = s.shares[3] if s.faint else s.shares[0]
+        near, anywhere = densities(s, scale, cosine)
+        s.shares[4], s.shares[5] = near * math.exp(deficit), anywhere * math.exp(deficit)
+    return float(prior / _total_share(s))
 
 
 @inline
-def _copy(source: Pointer, target: Pointer) -> None:
-    for i in range(4):
-        target[i] = source[i]
+def _total_share(s: Struct) -> float:
+    total = 0.0
+    for proposal in range(6):
+        total += s.shares[proposal]
+    return total
+
+
+@internal
+def _fit_within(s: Struct, a: Pointer) -> None:
+    """Set ``a`` to the best amplitudes that the prior allows, after `_factorise`."""
+    scale, cosine = _orientation(s.peak)[:2]
+    copy(s.peak, a)
+    if not s.low <= scale <= s.high:
+        climb(s, scale, cosine)
+        copy(s.trial, a)
+
+
+@jit
+def fit_within(
+    scratch: np.ndarray, scale: tuple[float, float], quadratics: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill each row of ``out`` with a quadratic's best amplitudes within a range of ``scale``."""
+    s = scratch[0]
+    s.form, s.low, s.high = _MAXIMISE_WITHIN, scale[0], scale[1]
+    for row in range(len(out)):
+        _factorise(s, pointer(quadratics[row], 0), 1.0)
+        _fit_within(s, pointer(out[row], 0))
 
 
 @internal
@@ -251,40 +285,46 @@ def integrate(
             return -math.inf
         s.faint, s.side = 1, 1.0
         _draw(s, 3, rng)
-        _copy(s.trial, a)
+        copy(s.trial, a)
         return float(base)
     _factorise(s, quadratic, beta)
     if s.form == _MAXIMISE_ALL:
-        _copy(s.peak, a)
+        copy(s.peak, a)
         return float(base + s.height)
+    if s.form == _MAXIMISE_WITHIN:
+        _fit_within(s, a)
+        return float(beta * log_likelihood(quadratic, a))
     _find_cap(s)
-    beyond = not s.low < _orientation(s.peak)[0] < s.high
-    s.faint = (s.height < _FAINT or beyond) and s.form != _MAXIMISE_TWO
+    scale, cosine = _orientation(s.peak)[:2]
+    beyond, integrates = not s.low < scale < s.high, s.form != _MAXIMISE_TWO
+    s.faint = (s.height < _FAINT or beyond) and integrates
+    s.proposals, s.loss = 4, 0.0
+    if integrates and (s.high < _NARROW * s.low or (beyond and s.height >= _FAINT)):
+        s.proposals, s.loss = 6, s.height - climb(s, scale, cosine)
     total, taken = 0.0, -1
     if keep:
-        _copy(a, s.trial)
+        copy(a, s.trial)
         if s.form == _MAXIMISE_TWO:
             _, _, right, real, imag = _orientation(a)
             _place(s, right, real, imag, rng.standard_normal(), rng.standard_normal())
         weight = _weigh(s)
         if weight > 0:
             total, taken = weight, 0
-            pick = rng.random() * (s.shares[0] + s.shares[1] + s.shares[2] + s.shares[3])
-            while taken < 3 and pick > s.shares[taken]:
+            pick = rng.random() * _total_share(s)
+            while taken < s.proposals - 1 and pick > s.shares[taken]:
                 pick -= s.shares[taken]
                 taken += 1
-    for proposal in range(4):
-        if proposal != taken:
-            _draw(s, proposal, rng)
+    for proposal in range(s.proposals):
+        if proposal != taken and _draw(s, proposal, rng):
             weight = _weigh(s)
             if weight > 0:
                 total += weight
                 if rng.random() * total <= weight:
-                    _copy(s.trial, a)
+                    copy(s.trial, a)
     if total == 0:
         return -math.inf
     if s.form == _MAXIMISE_TWO:
         _, _, right, real, imag = _orientation(a)
         _place(s, right, real, imag, 0.0, 0.0)
-        _copy(s.trial, a)
-    return float(base + s.height + math.log(total))
+        copy(s.trial, a)
+    return float(base + s.height - s.loss + math.log(total))

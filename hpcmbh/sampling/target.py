@@ -60,6 +60,8 @@ class Amplitudes(IntEnum):
     """Scale and phase are maximised: Cornish & Porter's mini F-statistic (Eq. 60)."""
     MAXIMISE_ALL = 3
     """The F-statistic (their Eq. 38), with amplitudes far above the prior's held back."""
+    MAXIMISE_WITHIN = 4
+    """The best amplitudes whose scale the prior allows."""
 
 
 @dataclass(frozen=True, eq=False)
