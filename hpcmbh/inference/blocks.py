@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from hpcmbh.errors import InputError
 from hpcmbh.inference.observation import Observation, Stretch
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
+from hpcmbh.likelihood.space import Space
 from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import POWER, Amplitudes, Noise
+from hpcmbh.search.annealer import fits
 from hpcmbh.search.modes import find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.seeds import generator
@@ -29,6 +32,8 @@ NODE_TOLERANCE = 0.01
 _NEGLIGIBLE_POWER, _STARTS = 1e-5, 64
 # A fainter source may have a `plateau`. One that then needs so many nodes is `charted`.
 _PLATEAU_SNR, _MANY_NODES = 100.0, 36
+# A prior on the scale that costs this much ln L is ten standard deviations from the data.
+_CONTRADICTED = 50.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,24 @@ class Block:
         return replace(self, guesses=())
 
 
+def _refuse_contradiction(
+    product: InnerProduct, space: Space, source: Source, patch: Patch
+) -> None:
+    """Refuse a prior on the scale that is far from the data.
+
+    Its posterior would lie wherever the source is faintest or loudest, which no nodes cover.
+    """
+    model = Model([Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    gains, rows = fits(model, space.position(source.shape)[None])
+    if gains[0] > _CONTRADICTED and not space.allows_scale(source_at(space, rows[0])):
+        name, kind = space.waveform.scale_name, space.waveform.kind
+        low, high = space.prior[name]
+        raise InputError(
+            f"a source's {name} is far outside the prior of {low:g} to {high:g}, which lowers its "
+            f"ln L by at least {gains[0]:.0f}; widen sources.{kind}.prior.{name}"
+        )
+
+
 def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
     """Return each member's patch, modes and starting points, and the couplings between members.
 
@@ -88,8 +111,10 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         tolerance = NODE_TOLERANCE / block.fineness
         interpolants.append(Interpolant(product, space, source, source_at(space, rows), tolerance))
         wide = wide and len(interpolants[-1].nodes) > _MANY_NODES
+        patch = interpolants[-1].patch(residual)
+        _refuse_contradiction(product, space, source, patch)
         patches[str(place)] = {
-            "patch": interpolants[-1].patch(residual)._asdict(),
+            "patch": patch._asdict(),
             "modes": modes,
             "starts": rng.permutation(starts)[:_STARTS],
             "seeds": np.vstack([modes, rng.permutation(spread)[:_STARTS]]) if wide else modes[:0],

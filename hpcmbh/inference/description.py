@@ -5,34 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from hpcmbh.inference.edges import cutting_edges
 from hpcmbh.inference.observation import Observation
 from hpcmbh.likelihood.fisher import fisher_matrix
-from hpcmbh.likelihood.model import source_at
 from hpcmbh.physics.parameters import Source
-from hpcmbh.search.modes import ANTIPODE, find_modes
+from hpcmbh.search.modes import antipodal_twin
 from hpcmbh.seeds import generator
 
 _CURVE_POINTS = 2000
 _FEWEST_BINS = 200
-_EXTREME_SPIN = 0.98
-
-
-def _at_edge(
-    observation: Observation, mle: dict[str, float], kind: str, errors: dict[str, float]
-) -> str:
-    """Name the parameters whose best fit is on an edge of the prior, or beyond it."""
-    names = []
-    for name, (low, high) in observation.job.sources.of(kind).prior.items():
-        natural = name == "mass_ratio" and high == 1 and mle[name] > 0.5 * (low + high)
-        margin = min(1e-3 * (high - low), 0.1 * errors.get(name, 1e-3 * abs(mle[name])))
-        if name in ("amplitude", "luminosity_distance"):
-            margin = 0  # the fit stays within this prior unless that costs it dearly
-        natural |= name.startswith("chi_") and min(-low, high) >= _EXTREME_SPIN
-        if not (
-            natural or name.startswith("ecliptic") or low + margin <= mle[name] <= high - margin
-        ):
-            names.append(name)
-    return ",".join(names)
 
 
 def describe_source(
@@ -45,10 +26,11 @@ def describe_source(
     data, snr = observation.residual(sources) + spectrum, product.snr(spectrum)
     value = product.log_likelihood(data, spectrum)
     rng = generator(observation.job.seed, f"twin/{index}")
-    twin = source_at(space, find_modes(product, space, source, snr**2, rng, [ANTIPODE])[0][0])
+    twin = antipodal_twin(product, space, source, rng)
     loss = value - product.log_likelihood(data, product.grid.spectrum(twin))
     mle = source.parameters()
     fisher = fisher_matrix(product, source.waveform, mle)
+    edges = cutting_edges(observation, sources, source, list(space.prior))
     return {
         "kind": kind,
         "waveform": source.waveform.name,
@@ -56,7 +38,7 @@ def describe_source(
         "snr": snr,
         "log_likelihood": value,
         "mle": mle,
-        "at_prior_edge": _at_edge(observation, mle, kind, fisher.errors),
+        "at_prior_edge": ",".join(name for name, _ in edges),
         "fisher": {
             "names": ",".join(fisher.names),
             "matrix": fisher.matrix,

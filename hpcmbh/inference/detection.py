@@ -24,6 +24,9 @@ _TRACE_LENGTH = 200
 _KEPT_SHARE = 0.7
 _REFIT_CYCLES, _SETTLED_GAIN = 12, 0.05
 _NOISE_MARGIN = 1.15
+# A fit leaves a prior on the scale that may widen, and so widens it, only to gain this much ln L.
+# Nearly degenerate amplitudes can fit noise with too large a scale, for less.
+_LEEWAY = 3.0
 
 
 def threshold(observation: Observation) -> dict[str, Any]:
@@ -113,9 +116,10 @@ def fit(
             product = observation.product(known, [start])
             residual += observation.spectrum(start)
             before = product.log_likelihood(residual, observation.spectrum(start))
-            sources[i] = polish(
-                product, observation.spaces[start.waveform.kind], residual, start, rng, rough
-            )
+            kind, scale = start.waveform.kind, start.waveform.scale_name
+            leeway = _LEEWAY if scale in (observation.job.sources.of(kind).widen or ()) else np.inf
+            space = observation.spaces[kind]
+            sources[i] = polish(product, space, residual, start, rng, rough, leeway)
             gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
             residual -= observation.spectrum(sources[i])
             rises[i] += max(gain - before, 0)

@@ -1,12 +1,13 @@
 """Ask whether the priors and the window suit what a run has found."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from hpcmbh.inference.blocks import Block
 from hpcmbh.inference.conventions import fades, merges_in_ramp
+from hpcmbh.inference.edges import MEASURED, cutting_edges, shares, spread
 from hpcmbh.inference.observation import Observation
 from hpcmbh.inference.transients import edge_leakage, has_transient
 from hpcmbh.job.parameters import DOMAINS
@@ -27,27 +28,17 @@ _TOLERABLE_LEAKAGE = 12.0
 # Draws are cut off if this share of them is within this share of their spread from an edge.
 _CUT_SHARE, _NEAR = 0.003, 0.05
 # These often fill their prior. They are cut off only if loud, or measured to this share of it.
-_LOOSE, _LOUD_SNR, _MEASURED = ("mass_ratio", "frequency_derivative"), 100.0, 0.05
+_LOOSE, _LOUD_SNR, _WELL_MEASURED = ("mass_ratio", "frequency_derivative"), 100.0, 0.05
 
 
-def _edges_reached(
-    observation: Observation, kind: str, values: Mapping[str, Any], margins: Mapping[str, Any]
-) -> set[Edge]:
-    """Return the edges that may be widened, and that some values come within a margin of."""
-    population, edges = observation.job.sources.of(kind), set()
-    for name in margins.keys() & set(population.widen or ()):
-        for side, sign in enumerate((-1, 1)):
-            excess = sign * (values[name] - population.prior[name][side])
-            if np.mean(excess > -margins[name]) > _CUT_SHARE:
-                edges.add((kind, name, side))
-    return edges - {(kind, "coalescence_time", 0)}  # an earlier merger leaves no signal
+def _movable(kind: str, edges: Iterable[tuple[str, int]]) -> set[Edge]:
+    """Leave out the earliest time, since an earlier merger leaves no signal."""
+    return {(kind, *edge) for edge in edges if edge != ("coalescence_time", 0)}
 
 
 def _edges_of_fit(observation: Observation, sources: Sequence[Source], fit: Source) -> set[Edge]:
-    kind, values = fit.waveform.kind, fit.parameters()
-    margins = {name: 0.01 * abs(value) for name, value in values.items()}
-    margins |= {"coalescence_time": 2 * AU_SECONDS, fit.waveform.scale_name: 0.0}
-    edges = _edges_reached(observation, kind, values, margins)
+    names = observation.job.sources.of(fit.waveform.kind).widen or ()
+    edges = _movable(fit.waveform.kind, cutting_edges(observation, sources, fit, names))
     # A fit that is held back in one parameter runs to the edges of the loose ones too.
     firm = {edge for edge in edges if edge[1] not in _LOOSE}
     if firm or not edges:
@@ -113,7 +104,8 @@ def review_fits(observation: Observation, sources: Sequence[Source], final: bool
             {_LATER} if late else set() if faded else _edges_of_fit(observation, sources, source)
         )
         cut |= edges
-        stale.append(bool(edges) or faded)
+        # A fit may leave a prior on the scale that can widen, so that one has not held it back.
+        stale.append(faded or any(name != source.waveform.scale_name for _, name, _ in edges))
     if final and sharpened and confined and _burst_in_ramp(observation, sources, 1):
         cut.add(_LATER)
     return {"revision": _revision(observation, cut, sharp), "stale": np.array(stale, bool)}
@@ -130,14 +122,14 @@ def review_draws(
     for block, states in zip(blocks, draws, strict=True):
         rows = sources_of(states)[1]
         for group, kind in enumerate(block.kinds[: len(block.members)]):
-            space, margins = observation.spaces[kind], {}
-            values = source_at(space, rows[rows[:, GROUP] == group]).parameters()
-            for name, edges in observation.job.sources.of(kind).prior.items():
-                spread = np.ptp(np.quantile(values[name], [0.01, 0.99]))
-                if name not in _LOOSE or spread < _MEASURED * np.ptp(edges):
-                    margins[name] = _NEAR * spread
-            del margins[space.waveform.scale_name]
-            cut |= _edges_reached(observation, kind, values, margins)
+            space = observation.spaces[kind]
+            places = shares(space, source_at(space, rows[rows[:, GROUP] == group]))
+            widen = observation.job.sources.of(kind).widen or ()
+            for name in set(widen) - {space.waveform.scale_name}:
+                width, gaps = spread(places[name]), (places[name], 1 - places[name])
+                if width < (_WELL_MEASURED if name in _LOOSE else MEASURED):
+                    sides = [s for s in (0, 1) if np.mean(gaps[s] < _NEAR * width) > _CUT_SHARE]
+                    cut |= _movable(kind, [(name, side) for side in sides])
     return _revision(observation, cut, observation.sharp)
 
 

@@ -220,10 +220,12 @@ def _fill_prior(job: Job, kind: str, grid: Stream | Simulation) -> None:
         "amplitude": (0.0, loudest),
     }
     population.prior = {name: (_PRIORS | suited | given)[name] for name in names}
-    # A campaign's posteriors are calibrated only under the prior that it draws from.
-    if isinstance(job.data, Simulation) and job.data.draw:
-        population.widen = []
     unstated = [name for name in WIDENABLE if name not in given]
+    # A campaign's posteriors are calibrated only under the prior that it draws from. Rescaling to
+    # an SNR takes the scale from no prior, and may put it outside the default one.
+    if isinstance(job.data, Simulation) and job.data.draw:
+        asked = unstated if population.widen is None else population.widen
+        population.widen = [n for n in asked if job.data.snr and n == waveform.scale_name]
     population.widen = [
         n for n in (unstated if population.widen is None else population.widen) if n in names
     ]

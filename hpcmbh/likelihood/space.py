@@ -5,8 +5,12 @@ the posterior's ridges: ln(chirp mass); eta, bent near equal masses; the spins' 
 leading spin-orbit term, and their weighted difference; the time, or the mean frequency and its
 drift, as LISA receives them; and the longitude and sin(latitude) in LISA's own frame at that time.
 Moving to LISA's time and frequency changes volumes by at most 1e-4, which is neglected.
+
+A narrow prior would be a thin curved sheet in those coordinates, along which no chain can move. A
+parameter with such a prior is therefore a coordinate itself, and so is any sky but the whole.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -14,6 +18,7 @@ import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer, sincos
 from hpcmbh.likelihood.grid import Grid
+from hpcmbh.physics.angles import nearest
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import (
@@ -31,10 +36,13 @@ from hpcmbh.physics.waveform import (
     Waveform,
 )
 
+# Whether the coordinates are the chirp mass, the spins' combinations, the time as LISA receives it,
+# the frequency and its drift likewise, and the sky in LISA's frame.
+_STRAIGHTENINGS = ("chirps", "spins", "delays", "shifts", "drifts", "turns")
 SPACE = np.dtype(
     [
         *((name, "i8") for name in ("dimension", "channels", "total_mass", "has_eta", "merges")),
-        *((name, "i8") for name in ("drifts", "spins", "prepare", "follow", "evaluate")),
+        *((name, "i8") for name in (*_STRAIGHTENINGS, "prepare", "follow", "evaluate")),
         *((name, "f8") for name in ("start", "end", "log_volume")),
         ("slots", "i8", len(SHAPE_NAMES)),
         *((name, "f8", len(SHAPE_NAMES)) for name in ("low", "high", "shape")),
@@ -48,16 +56,28 @@ _TAU = 2 * math.pi
 # Ridges are straight in eta, but its prior diverges at equal masses, where chains would stick. With
 # the asymmetry delta = sqrt(1 - 4 eta), they move in eta - _BEND delta / 4, whose prior is finite.
 _BEND = 0.1
+# A prior is narrow if it spans under this share of what straightening adds to its parameter. A
+# step along a wider sheet stays inside it often enough for the learned proposals to follow.
+_NARROW = 0.05
+# A position that is moved into the prior is put this share of the range inside its edge.
+_INSET = 1e-6
 _WHOLE_SKY = {"ecliptic_longitude": (0, _TAU), "ecliptic_latitude": (-math.pi / 2, math.pi / 2)}
 
 
 class Space:
-    """The prior of one waveform on one grid. ``prior`` holds a job's ranges, by name."""
+    """The prior of one waveform on one grid. ``prior`` holds a job's ranges, by name.
+
+    With ``straight``, the coordinates are those of a wide prior. They then serve only for geometry.
+    """
 
     def __init__(
-        self, waveform: Waveform, prior: Mapping[str, tuple[float, float]], grid: Grid
+        self,
+        waveform: Waveform,
+        prior: Mapping[str, tuple[float, float]],
+        grid: Grid,
+        straight: bool = False,
     ) -> None:
-        self.waveform, self.grid = waveform, grid
+        self.waveform, self.prior, self.grid = waveform, prior, grid
         self.slots = sorted(SHAPE_NAMES.index(name) for name in waveform.shape_names)
         self.dimension = len(self.slots)
         low, high = prior[waveform.scale_name]
@@ -74,12 +94,9 @@ class Space:
         record["dimension"], record["channels"] = self.dimension, grid.channels
         record["total_mass"] = "total_mass" in prior
         record["has_eta"], record["merges"] = ETA in self.slots, COALESCENCE_TIME in self.slots
-        record["spins"] = {CHIRP_MASS, ETA, CHI_1, CHI_2} <= set(self.slots)
         record["prepare"], record["follow"], record["evaluate"] = waveform.addresses
-        # A prior narrower than the Doppler drift would be a thin curved sheet in LISA's frame.
         spans = dict(zip(self.slots, np.diff(ranges)[:, 0], strict=True))
-        doppler = AU_SECONDS * (_TAU / YEAR) ** 2 * prior.get("frequency", (0, 0))[1]
-        record["drifts"] = spans.get(FREQUENCY_DERIVATIVE, 0) > doppler
+        self._straighten(dict.fromkeys(spans, math.inf) if straight else spans)
         record["start"], record["end"] = grid.start, grid.end
         record["slots"][: self.dimension] = self.slots
         record["low"][self.slots], record["high"][self.slots] = ranges.T
@@ -89,6 +106,23 @@ class Space:
         self.periods = np.zeros(self.dimension)
         self.periods[-2] = _TAU
         self.widths = np.ptp(self.draw(np.random.default_rng(0), 200), axis=0)
+        self.widths[-2] = min(self.widths[-2], spans[LONGITUDE])  # it may lie across zero
+
+    def _straighten(self, spans: Mapping[int, float]) -> None:
+        """Choose the coordinates, given the prior's span in each slot."""
+        record, grid = self.record[0], self.grid
+        wide = {slot: spans.get(slot, math.inf) / _NARROW for slot in range(len(SHAPE_NAMES))}
+        doppler = AU_SECONDS * _TAU / YEAR * self.prior.get("frequency", (0, 0))[1]
+        drift = np.ptp(self.prior.get("frequency_derivative", 0)) * abs(grid.start + grid.end) / 2
+        # ln(chirp mass / total mass) spans about 1 in the default prior, and a spin 2.
+        record["chirps"] = not record["total_mass"] or wide[CHIRP_MASS] > 1
+        spinning = {CHIRP_MASS, ETA, CHI_1, CHI_2} <= spans.keys()
+        record["spins"] = spinning and min(wide[CHI_1], wide[CHI_2]) > 2
+        record["delays"] = wide[COALESCENCE_TIME] > 2 * AU_SECONDS
+        record["shifts"] = wide[FREQUENCY] > 2 * doppler + drift
+        record["drifts"] = spans.get(FREQUENCY_DERIVATIVE, 0) > doppler * _TAU / YEAR
+        # LISA's frame turns with the merger's time, so it would make any part of the sky a helix.
+        record["turns"] = spans[LONGITUDE] * spans[LATITUDE] > 2 * _TAU * (1 - _INSET)
 
     def index(self, slot: int) -> int:
         """Return which coordinate stands for a slot of the shape."""
@@ -96,8 +130,29 @@ class Space:
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """Map rows of uniform numbers to positions drawn from the prior."""
-        positions = np.array(unit, float)
+        positions = np.array(unit, float, order="C")
         _from_unit_rows(self.record, positions)
+        return positions
+
+    def to_unit(self, shapes: np.ndarray) -> np.ndarray:
+        """Return where rows of shapes are in each of the prior's ranges, which run from 0 to 1."""
+        record, values = self.record[0], np.array(shapes, float)
+        low, high = record["low"], record["high"]
+        eta = np.clip(values[:, ETA], 1e-12, 0.25)
+        if record["total_mass"]:
+            values[:, CHIRP_MASS] = np.log(values[:, CHIRP_MASS] * eta**-0.6)
+        values[:, ETA] = 4 * eta / (1 + np.sqrt(1 - 4 * eta)) ** 2
+        values[:, LONGITUDE] = nearest(values[:, LONGITUDE], (low + high)[LONGITUDE] / 2, _TAU)
+        values[:, LATITUDE] = np.sin(values[:, LATITUDE])
+        return np.asarray((values - low)[:, self.slots] / (high - low)[self.slots])
+
+    def confined(self, positions: np.ndarray) -> np.ndarray:
+        """Return rows of positions, with any parameter that is outside the prior on its edge."""
+        shapes, log_priors = self.inspect(positions)
+        positions, outside = positions.copy(), ~np.isfinite(log_priors)
+        if outside.any():
+            unit = np.clip(self.to_unit(shapes[outside]), _INSET, 1 - _INSET)
+            positions[outside] = self.from_unit(unit)
         return positions
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -142,18 +197,36 @@ class Space:
         _encode_row(self.record, position)
         return position
 
+    @functools.cached_property
+    def _straight(self) -> "Space":
+        return Space(self.waveform, self.prior, self.grid, straight=True)
+
     @property
     def sky_modes(self) -> np.ndarray:
         """The seven other skies that a short signal cannot tell apart, as (sign, shift) pairs.
 
         They are quarter turns about LISA's axis, with or without a reflection in its plane.
-        Counting the source's own as 0, mode 4 s + j has j quarter turns and s reflections.
+        Counting the source's own as 0, mode 4 s + j has j quarter turns and s reflections. In
+        ecliptic coordinates they have no such form, and there are none.
         """
         modes = np.zeros((8, 2, self.dimension))
         modes[:, 0] = 1
         modes[4:, 0, -1] = -1
         modes[:, 1, -2] = np.arange(8) % 4 * np.pi / 2
-        return modes[1:]
+        return modes[1:] if self.record[0]["turns"] else modes[:0]
+
+    def twins(self, shape: np.ndarray) -> np.ndarray:
+        """Return a shape, and its shapes in the other sky modes, which may be outside the prior."""
+        signs, shifts = self._straight.sky_modes.transpose(1, 0, 2)
+        others = self._straight.inspect(signs * self._straight.position(shape) + shifts)[0]
+        return np.vstack([shape, others])
+
+    def sky_mode_of(self, shapes: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Return the number of the sky mode that each shape is in, counting from a reference's."""
+        longitude, height = self._straight.position(reference)[-2:]
+        longitudes, heights = np.array([self._straight.position(own)[-2:] for own in shapes]).T
+        turns = np.round((longitudes - longitude) / (np.pi / 2)) % 4
+        return np.asarray(turns + 4 * (heights * height < 0), int)
 
 
 @inline
@@ -212,15 +285,18 @@ def decode(space: Struct, position: Pointer) -> None:
     up = min(max(shape[LATITUDE], -1.0), 1.0)
     sine, cosine = sincos(shape[LONGITUDE] - angle)
     flat = math.sqrt(1 - up * up)
-    along, outward = flat * sine, 0.5 * flat * cosine - _TILT * up
-    shape[LATITUDE] = math.asin(min(max(_TILT * flat * cosine + 0.5 * up, -1.0), 1.0))
-    longitude = angle + math.atan2(along, outward)
+    along, outward, north, longitude = flat * sine, flat * cosine, up, shape[LONGITUDE]
+    if space.turns:
+        outward, north = 0.5 * outward - _TILT * up, _TILT * outward + 0.5 * up
+        longitude = angle + math.atan2(along, outward)
+    shape[LATITUDE] = math.asin(min(max(north, -1.0), 1.0))
     shape[LONGITUDE] = longitude - _TAU * math.floor(longitude / _TAU)
     if space.merges:
-        shape[CHIRP_MASS] = math.exp(position[0])
-        shape[COALESCENCE_TIME] += AU_SECONDS * outward
-    else:
-        shape[FREQUENCY_DERIVATIVE] -= position[0] * _doppler_drift(space, outward)
+        shape[CHIRP_MASS] = math.exp(position[0]) * (1.0 if space.chirps else shape[ETA] ** 0.6)
+        shape[COALESCENCE_TIME] += space.delays * AU_SECONDS * outward
+        return
+    shape[FREQUENCY_DERIVATIVE] -= position[0] * _doppler_drift(space, outward)
+    if space.shifts:
         drift = shape[FREQUENCY_DERIVATIVE] * (space.start + space.end) / 2
         shape[FREQUENCY] = position[0] / _doppler(space, along) - drift
 
@@ -229,13 +305,13 @@ def decode(space: Struct, position: Pointer) -> None:
 def _encode(space: Struct, position: Pointer) -> None:
     """Set a position from ``space.shape``."""
     shape = space.shape
-    north, flat = sincos(shape[LATITUDE])
+    north, flat = math.sin(shape[LATITUDE]), math.cos(shape[LATITUDE])
     arrival = shape[COALESCENCE_TIME]
     for _ in range(4):
         angle = _orbit_angle(space, arrival)
         along, outward = sincos(shape[LONGITUDE] - angle)
         along, outward = flat * along, flat * outward
-        arrival = shape[COALESCENCE_TIME] - AU_SECONDS * outward
+        arrival = shape[COALESCENCE_TIME] - space.delays * AU_SECONDS * outward
     for i in range(space.dimension):
         position[i] = arrival if space.slots[i] == COALESCENCE_TIME else shape[space.slots[i]]
     if space.has_eta:
@@ -246,15 +322,19 @@ def _encode(space: Struct, position: Pointer) -> None:
             position[CHI_1] = _spin_weight(shape[ETA]) * mean + delta * difference
             position[CHI_2] = (delta + _BEND) * difference
     if space.merges:
-        position[0] = math.log(shape[CHIRP_MASS])
+        position[0] = math.log(shape[CHIRP_MASS] / (1.0 if space.chirps else shape[ETA] ** 0.6))
     else:
-        drift = shape[FREQUENCY_DERIVATIVE] * (space.start + space.end) / 2
-        position[0] = (shape[FREQUENCY] + drift) * _doppler(space, along)
+        if space.shifts:
+            drift = shape[FREQUENCY_DERIVATIVE] * (space.start + space.end) / 2
+            position[0] = (shape[FREQUENCY] + drift) * _doppler(space, along)
         if space.drifts:
             position[1] += position[0] * _doppler_drift(space, outward)
-    longitude = angle + math.atan2(along, 0.5 * outward + _TILT * north)
+    longitude = shape[LONGITUDE]
+    if space.turns:
+        longitude = angle + math.atan2(along, 0.5 * outward + _TILT * north)
+        north = min(max(0.5 * north - _TILT * outward, -1.0), 1.0)
     position[space.dimension - 2] = longitude - _TAU * math.floor(longitude / _TAU)
-    position[space.dimension - 1] = 0.5 * north - _TILT * outward
+    position[space.dimension - 1] = north
 
 
 @internal
@@ -282,18 +362,18 @@ def log_prior(space: Struct, position: Pointer) -> float:
     delta = _asymmetry(eta)
     if space.spins:
         density = 2 / (_spin_weight(eta) * (delta + _BEND))
-    for i in range(space.dimension):
+    for i in range(space.dimension - 2 * space.turns):  # LISA's frame serves only the whole sky
         slot = space.slots[i]
         value = shape[slot]
         if slot == CHIRP_MASS and space.total_mass:
-            value = position[0] - 0.6 * math.log(eta)
+            value = position[0] - space.chirps * 0.6 * math.log(eta)
         elif slot == CHIRP_MASS:
             density *= value
         elif slot == ETA:
             value = 4 * eta / (1 + delta) ** 2
             density *= 2 * (1 + value) ** 2 / (2 * delta + _BEND)
         elif slot == LATITUDE:
-            value = sincos(value)[0] * (1 - 1e-10)
+            value = position[i]
         elif slot == LONGITUDE:
             value -= _TAU * math.floor((value - space.low[slot]) / _TAU)
         if not space.low[slot] <= value <= space.high[slot]:

@@ -7,6 +7,7 @@ import numpy as np
 from hpcmbh.likelihood.model import Model, quadratics
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.waveform import CHIRP_MASS, COALESCENCE_TIME, ETA
+from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import STEPS_A_VISIT, Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_weights
 from hpcmbh.sampling.target import (
@@ -19,6 +20,7 @@ from hpcmbh.sampling.target import (
     SOURCE_SIZE,
     SOURCES,
     SQUARE,
+    Amplitudes,
 )
 
 ROAMING = {Move.FISHER: 0.6, Move.WIDE: 0.08, Move.ISLAND: 0.15, Move.PRIOR: 0.05}
@@ -37,6 +39,8 @@ def fits(model: Model, positions: np.ndarray, group: int = 0) -> tuple[np.ndarra
     amplitudes = np.linalg.solve(square + ridge[:, None, None] * np.eye(4), linear[..., None])[
         ..., 0
     ]
+    if model.groups[group].amplitudes == Amplitudes.MAXIMISE_WITHIN:
+        fit_within(np.zeros(1, SCRATCH), model.groups[group].scale, values, amplitudes)
     rows = np.zeros((len(positions), SOURCE_SIZE))
     rows[:, POSITION : POSITION + positions.shape[1]], rows[:, AMPLITUDES:POWER] = (
         positions,

@@ -1,20 +1,21 @@
 """Map the posterior around a signal without the data: its twins on the sky, and their extents."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import LATITUDE, LONGITUDE
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
 from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer, fits
 
-ANTIPODE = 6
-"""Which of the eight sky modes is the antipode, counting the signal's own as 0."""
+_ANTIPODE = 6  # of the sky modes
+# A twin is looked for this far from the antipode in longitude and latitude, in rad. Case A's is
+# within a degree of it. Where there is no peak, a free climb would slide back to the best fit.
+_TWIN_REACH = np.radians(5)
 _TRAINING_SIZE, _WALKS = 360, 6
 # However hot, a walk keeps this squared SNR, so that it stays on its peak.
 _FAINTEST_POWER = 80.0
@@ -24,18 +25,16 @@ _PLATEAU_HEAT, _WALKERS, _GENERATIONS, _SWEEPS = 2.5, 24, 10, 32
 
 
 def images(space: Space, position: np.ndarray) -> np.ndarray:
-    """Return a position and its seven twins on the sky."""
-    signs, shifts = space.sky_modes.transpose(1, 0, 2)
-    positions = np.vstack([position, signs * position + shifts])
-    positions[:, -2] %= 2 * np.pi
-    return positions
+    """Return a position and its seven twins on the sky, or the nearest that the prior allows."""
+    twins = space.twins(space.inspect(position[None])[0][0])[1:]
+    return space.confined(np.vstack([position, *map(space.position, twins)]))
 
 
 def any_sky(space: Space, position: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return a position, and copies of it with other skies."""
+    """Return a position and copies of it with other skies, or the nearest that the prior allows."""
     positions = np.tile(position, (count, 1))
     positions[1:, -2:] = space.draw(rng, count - 1)[:, -2:]
-    return positions
+    return space.confined(positions)
 
 
 def _mimic(product: InnerProduct, space: Space, signal: Source) -> tuple[Model, np.ndarray]:
@@ -47,32 +46,53 @@ def raw_twins(product: InnerProduct, space: Space, signal: Source) -> tuple[np.n
     """Return the row of each of a signal's seven twins as it is, and the ln L that it loses."""
     model, positions = _mimic(product, space, signal)
     values, rows = fits(model, positions[1:])
-    return rows, np.where(np.isfinite(space.inspect(positions[1:])[1]), -values, np.inf)
+    return rows, -values
 
 
 def find_modes(
-    product: InnerProduct,
-    space: Space,
-    signal: Source,
-    slack: float,
-    rng: np.random.Generator,
-    wanted: Sequence[int] = range(8),
+    product: InnerProduct, space: Space, signal: Source, slack: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Climb from a signal's twins. Return each one's row, and the ln L that it loses.
 
     A twin that is sure to lose more than ``slack`` is not followed to its peak.
     """
-    model, positions = _mimic(product, space, signal)
-    starts = positions[wanted]
+    model, starts = _mimic(product, space, signal)
     values, rows = fits(model, starts)
-    for i in np.flatnonzero(wanted):
-        chain = Annealer(model, space, rng, CLIMBING)
-        chain.start(starts[[i]])
-        values[i] = chain.log_likelihood
-        if np.isfinite(values[i]):
-            chain.freeze(max(-values[i] / 200, 0.3), max(0.05, slack / 1000), hopeless=-slack)
-            rows[i], values[i] = chain.best, chain.best_log_likelihood
+    for i in range(1, len(starts)):
+        values[i], rows[i] = _climb(model, space, starts[i], rng, slack / 1000, -slack)
     return rows, -values
+
+
+def _climb(
+    model: Model,
+    space: Space,
+    start: np.ndarray,
+    rng: np.random.Generator,
+    coldest: float = 0.0,
+    hopeless: float = -np.inf,
+) -> tuple[float, np.ndarray]:
+    chain = Annealer(model, space, rng, CLIMBING)
+    chain.start(start[None])
+    if np.isfinite(chain.log_likelihood):
+        chain.freeze(max(-chain.log_likelihood / 200, 0.3), max(0.05, coldest), hopeless)
+    return chain.best_log_likelihood, chain.best
+
+
+def antipodal_twin(
+    product: InnerProduct, space: Space, signal: Source, rng: np.random.Generator
+) -> Source:
+    """Return the best fit to a signal from the opposite side of the sky, whatever its prior."""
+    shape = space.twins(signal.shape)[_ANTIPODE]
+    ranges = shape[[LONGITUDE, LATITUDE], None] + [-_TWIN_REACH, _TWIN_REACH]
+    sky = {
+        "ecliptic_longitude": tuple(ranges[0]),
+        "ecliptic_latitude": tuple(np.clip(ranges[1], -np.pi / 2, np.pi / 2)),
+    }
+    space = Space(space.waveform, {**space.prior, **sky}, space.grid)
+    form = Amplitudes.MAXIMISE_WITHIN if space.allows_scale(signal) else Amplitudes.MAXIMISE_ALL
+    model = Model([Member.mimic(product, space, signal, amplitudes=form)])
+    start = space.confined(space.position(shape)[None])[0]
+    return source_at(space, _climb(model, space, start, rng)[1])
 
 
 def training_set(

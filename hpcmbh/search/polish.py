@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
-from hpcmbh.likelihood.nodes import Interpolant, Patch
+from hpcmbh.likelihood.nodes import Interpolant
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import POSITION, SOURCE_SIZE, Amplitudes
@@ -16,8 +16,6 @@ LEAST_HEAT = 4.0
 LEAST_SLACK = 30.0
 """A mode that loses less ln L than this without noise may still matter with it."""
 _ATTEMPTS, _TWIN_SHARE = 8, 0.02
-# A best fit outside the prior on the scale is kept only if that prior would cost more ln L.
-_PRIOR_LOSS = 3.0
 
 
 def _climb(
@@ -31,18 +29,20 @@ def _climb(
     return chain.best_log_likelihood, chain.best
 
 
-def _within_scale_prior(
-    product: InnerProduct, space: Space, patch: Patch, row: np.ndarray, rng: np.random.Generator
-) -> Source:
-    """Hold a row's amplitudes back ever harder, until its best fit is one that the prior allows."""
-    for restraint in 2.0 ** np.arange(1, 6):
-        facts = {"amplitudes": Amplitudes.MAXIMISE_ALL, "scale": (0, space.scale[1] / restraint)}
-        row = _climb(
-            Model([Member.anchored(product, space, patch, **facts)]), space, row, 0.3, rng
-        )[1]
-        if source_at(space, row).scale <= space.scale[1]:
-            break
-    return source_at(space, row)
+def _climb_within(
+    models: list[Model],
+    space: Space,
+    row: np.ndarray,
+    heat: float,
+    leeway: float,
+    rng: np.random.Generator,
+) -> tuple[float, np.ndarray]:
+    """Climb with any scale, and then within its prior if need be. Leaving that costs ``leeway``."""
+    gain, row = _climb(models[0], space, row, heat, rng)
+    if not np.isfinite(gain) or space.allows_scale(source_at(space, row)):
+        return gain, row
+    held = _climb(models[1], space, row, heat, rng)
+    return held if held[0] > gain - leeway else (gain - leeway, row)
 
 
 def polish(
@@ -52,15 +52,23 @@ def polish(
     start: Source,
     rng: np.random.Generator,
     rough: bool = True,
+    leeway: float = np.inf,
 ) -> Source:
     """Maximise ln L for the spectrum ``data``, among all the sky modes of ``start``.
 
     A ``rough`` start comes from the tiles, whose small errors matter when a source is loud. The
     nodes are rebuilt until the climb on them is short, and the exact likelihood agrees with it.
+    The fit leaves the prior on the distance or amplitude only to gain more ln L than ``leeway``.
     """
+
+    def merit(source: Source, spectrum: np.ndarray) -> float:
+        return product.log_likelihood(data, spectrum) - (
+            0 if space.allows_scale(source) else leeway
+        )
+
     grid, source, visited = product.grid, start, np.zeros((0, SOURCE_SIZE))
     spectrum = grid.spectrum(source)
-    value, power = product.log_likelihood(data, spectrum), product(spectrum, spectrum)
+    power = product(spectrum, spectrum)
     heat = max(LEAST_HEAT, 2e-5 * power * rough)
     for _ in range(_ATTEMPTS):
         slack = min(LEAST_SLACK, power / 8) + 2e-3 * power * rough
@@ -75,24 +83,24 @@ def polish(
         training = source_at(space, np.vstack([rows, visited]))
         interpolant = Interpolant(product, space, source, training, 0.01 * np.sqrt(heat))
         patch = interpolant.patch(data - spectrum)
-        model = Model([Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)])
+        models = [
+            Model([Member.anchored(product, space, patch, amplitudes=form)])
+            for form in (Amplitudes.MAXIMISE_ALL, Amplitudes.MAXIMISE_WITHIN)
+        ]
+        first_heat = min(heat / 2, power / 300)
         gains, peaks = zip(
-            *(_climb(model, space, mode, min(heat / 2, power / 300), rng) for mode in modes),
+            *(_climb_within(models, space, mode, first_heat, leeway, rng) for mode in modes),
             strict=True,
         )
         best, visited = int(np.argmax(gains)), np.vstack([visited, *peaks])
         found = source_at(space, peaks[best])
         found_spectrum = grid.spectrum(found)
-        gain = product.log_likelihood(data, found_spectrum) - value
-        if gain > 0:
-            source, spectrum, value = found, found_spectrum, value + gain
-        if abs(gain - gains[best]) < 0.1 and gain < 5 * heat + losses[best]:
+        value = merit(found, found_spectrum)
+        gain = value - product.log_likelihood(data, spectrum)
+        if value > merit(source, spectrum):
+            source, spectrum = found, found_spectrum
+        if abs(gain - gains[best]) < 0.1 and abs(gain) < 5 * heat + losses[best]:
             break
         heat = max(LEAST_HEAT, min(gains[best] / 5, 4 * heat))
         rough = rough and gains[best] > 20 * LEAST_HEAT
-    if source.scale > space.scale[1]:
-        # Nearly degenerate amplitudes can fit noise with too large a scale, for little gain.
-        allowed = _within_scale_prior(product, space, patch, peaks[best], rng)
-        if value - product.log_likelihood(data, grid.spectrum(allowed)) < _PRIOR_LOSS:
-            return allowed
     return source

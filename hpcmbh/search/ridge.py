@@ -24,11 +24,15 @@ def _ridge_draws(
     """Return positions with any mass ratio and spins, and about this total mass and time."""
     shape, time = space.inspect(position[None])[0][0], space.index(COALESCENCE_TIME)
     duration = space.waveform.coefficients(shape, space.grid.settings)[END_BANDWIDTH]
-    draws, scatter = space.draw(rng, count), rng.standard_normal((2, count))
-    etas = space.inspect(draws)[0][:, ETA]
+    within, scatter = space.draw(rng, count), rng.standard_normal((2, count))
+    draws, etas = within.copy(), space.inspect(within)[0][:, ETA]
     draws[:, 0] = position[0] + 0.6 * np.log(etas / shape[ETA]) + _MASS_SCATTER * scatter[0]
     draws[:, time] = position[time] + _TIME_SCATTER * duration * scatter[1]
     draws[:, -2:] = position[-2:]
+    # Where a prior is narrower than that scatter, its own draw stands.
+    for index in (0, time):
+        if space.widths[index] < np.std(draws[:, index]):
+            draws[:, index] = within[:, index]
     return draws
 
 

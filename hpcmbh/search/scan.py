@@ -13,6 +13,7 @@ from hpcmbh.compiled import jit, pointer, sincos
 from hpcmbh.likelihood.fourier import plan
 from hpcmbh.likelihood.space import decode
 from hpcmbh.likelihood.tiles import Tiles
+from hpcmbh.physics.constants import AU_SECONDS
 from hpcmbh.physics.waveform import (
     AXIS_END,
     BASIS,
@@ -184,8 +185,8 @@ class Scanner:
         record = self._space.record[0]
         # LISA's time differs from the barycentre's by up to 500 s.
         self._times = (
-            record["low"][COALESCENCE_TIME] + 500,
-            record["high"][COALESCENCE_TIME] - 500,
+            record["low"][COALESCENCE_TIME] - AU_SECONDS,
+            record["high"][COALESCENCE_TIME] + AU_SECONDS,
         )
         self.cost = 0
 
@@ -208,6 +209,7 @@ class Scanner:
     ) -> tuple[float, np.ndarray]:
         """Return an estimate of ln L at the best time, and the position moved there.
 
+        The prior may allow that time for only some skies, or be up to half a lag away from it.
         The template keeps what lies between two ``fractions`` of its power, below ``cut`` Hz.
         """
         self._load(position, cut)
@@ -222,7 +224,8 @@ class Scanner:
         _multiply(self._knots, first, last, self._period, self._data, pairs)
         transform.execute()
         time = position[self.time_index]
-        lags = self._times[0] - time, self._times[1] - time
+        spacing = self._period / size  # a narrow prior may lie between two lags
+        lags = self._times[0] - time - spacing / 2, self._times[1] - time + spacing / 2
         series, template = (transform.output_array.view(np.float32), (self._knots, first, last))
         power, lag = _peak(
             series, *template, self._period, lags, self._window, self._span, self._power

@@ -37,10 +37,9 @@ def _climb(
         if rng.random() < 0.6:
             change = rng.standard_normal(intrinsic - 1) * 10 ** rng.uniform(-1.5, -0.3)
             trial[1:intrinsic] += change * space.widths[1:intrinsic]
-        if np.isfinite(space.inspect(trial[None])[1][0]):
-            score, trial = scanner.scan(trial, (0.15, 0.9))
-            if score > best:
-                best, position = score, trial
+        score, trial = scanner.scan(space.confined(trial[None])[0], (0.15, 0.9))
+        if score > best:
+            best, position = score, trial
     return best, position
 
 
@@ -81,7 +80,7 @@ def broad_noise_peaks(tiles: Tiles, rng: np.random.Generator) -> np.ndarray:
         if scanner.cost > _BROAD_COST * np.sqrt(space.grid.size):
             break
     positions = np.array([position for _, position in sorted(found, key=lambda own: -own[0])])
-    positions = positions[np.isfinite(space.inspect(positions)[1])]
+    positions = space.confined(positions)
     cells = np.round(positions[:, scanner.time_index] / space.widths[scanner.time_index] * 300)
     return positions[np.sort(np.unique(cells, return_index=True)[1])[:_BROAD_PEAKS]]
 
@@ -102,5 +101,5 @@ def line_seeds(tiles: Tiles, rng: np.random.Generator) -> np.ndarray:
     peaks = np.flatnonzero(power == maximum_filter1d(power, 2 * width + 1))
     peaks = peaks[np.argsort(-power[peaks])][: 6 * SEEDS]
     chosen = np.append(peaks[:2], rng.permutation(peaks[2:]))[: len(seeds)]
-    seeds[: len(chosen), 0] = np.clip(frequencies[inside][chosen], low * 1.0002, high / 1.0002)
+    seeds[: len(chosen), 0] = frequencies[inside][chosen]
     return seeds
