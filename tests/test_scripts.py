@@ -94,6 +94,11 @@ def test_a_launcher_that_gives_a_rank_and_no_size():
     assert outcome_of("use_a_pool()", launcher + shell, environment)[:2] == (0, "[1, 2] 2\n")
 
 
+def test_mpich_without_its_size_is_refused():
+    status, output, errors = outcome_of("use_a_pool()", [*MPICH, "2", "env", "-u", "PMI_SIZE"])
+    assert status != 0 and not output and "needs the number of ranks in PMI_SIZE" in errors
+
+
 def test_a_waveform_that_was_edited_after_its_import_is_refused():
     page = (TESTS.parent / "docs" / "new-waveform.md").read_text()
     Path("spinning_up.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])

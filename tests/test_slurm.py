@@ -168,7 +168,7 @@ def test_a_failed_check_fails_the_job_whatever_sbatch_s_variables_say(toy_python
     for name, value in {"PARTITION": "nowhere", "OUTPUT": "lost", "ARRAY_INX": "0-1"}.items():
         monkeypatch.setenv(f"SBATCH_{name}", value)
     exported = "".join(f" {name}={os.environ.get(name, '')}" for name in ["PYTHONPATH", *LOOPBACK])
-    setup = f"export TOY_UNCONVERGED=1{exported}"
+    setup = f"export TOY_UNCONVERGED=1 TOY_LINGER=1{exported}"
     job = submit(
         "job.yaml", AWKWARD, partition="debug", tasks=3, setup=setup, options=["--export=NONE"]
     )

@@ -2,8 +2,10 @@
 
 TOY_PAUSE is the seconds that each task takes. TOY_LOG gets a line for each task that starts.
 TOY_FAULT is "what:key": the task with this key does that. TOY_UNCONVERGED fails a check.
+TOY_LINGER is the seconds by which MPI's workers outlast their master, as on a busy node.
 """
 
+import atexit
 import ctypes
 import importlib
 import os
@@ -132,10 +134,19 @@ def install():
     run.open_pool, run.PRELOADED = open_pool, "toy"
 
 
+def _linger():
+    mpi = sys.modules["mpi4py.MPI"]
+    rank = mpi.COMM_WORLD.rank
+    mpi.Finalize()
+    time.sleep(float(os.environ["TOY_LINGER"]) * bool(rank))
+
+
 def main():
     from hpcmbh import cli
 
     install()
+    if "TOY_LINGER" in os.environ:
+        atexit.register(_linger)
     cli._summary = lambda stored, as_json: print(f"summary of {stored.path}")
     sys.exit(cli.main())
 

@@ -203,6 +203,9 @@ class _RollCall:
             return
         if self.open_pool is not None:
             self.open_pool.finish(SystemExit)
+        # srun ends the rest once the master exits with a status, and would report that signal.
+        for number in (signal.SIGTERM, signal.SIGUSR1) if MPI.COMM_WORLD.rank else ():
+            signal.signal(number, signal.SIG_IGN)
         # After the master has raised, the others may be waiting for it in the script's own MPI.
         raised = hasattr(sys, "last_value") and MPI.COMM_WORLD.rank == 0
         if not self.over and self._answer(False, _FAREWELL if raised else float("inf")) is None:
@@ -221,6 +224,11 @@ def join_world(launch: Launch) -> bool:
     """Initialise MPI, and tell whether it has other ranks. The wrong launcher leaves each alone."""
     if launch.variable == OPEN_MPI and LIBRARY != "Open MPI":
         return False
+    if launch.size is None and "PMI_FD" in os.environ and LIBRARY == "MPICH":  # it would crash
+        raise InputError(
+            f"the launcher gave {launch} and PMI_FD, with which MPICH needs the number of ranks in "
+            "PMI_SIZE. Export that, or use MPICH's own mpiexec"
+        )
     if not MPI.Is_initialized():
         MPI.Init_thread(MPI.THREAD_SERIALIZED)
     return MPI.COMM_WORLD.size > 1
