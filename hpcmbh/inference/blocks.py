@@ -22,14 +22,14 @@ from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import POWER, Amplitudes, Noise
 from hpcmbh.search.annealer import fits
-from hpcmbh.search.modes import find_modes, plateau, training_set
+from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.seeds import generator
 
 ANCHOR_SNR = 12.0
 """Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
 NODE_TOLERANCE = 0.01
-_NEGLIGIBLE_POWER, _STARTS = 1e-5, 64
+_NEGLIGIBLE_POWER, _STARTS, _ENVELOPE_DRAWS = 1e-5, 64, 1000
 # A fainter source may have a `plateau`. One that then needs so many nodes is `charted`.
 _PLATEAU_SNR, _MANY_NODES = 100.0, 36
 # A prior on the scale that costs this much ln L is ten standard deviations from the data.
@@ -93,7 +93,8 @@ def _refuse_contradiction(
 def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
     """Return each member's patch, modes and starting points, and the couplings between members.
 
-    A member whose posterior is wide enough to be charted also has ``seeds`` for that.
+    A member whose posterior is wide enough to be charted also has ``seeds`` for that, and one
+    with fringes has draws from their `envelope`.
     """
     product, residual = block.product(observation), observation.residual(block.anchored)
     interpolants, patches = [], {}
@@ -105,7 +106,8 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         modes = modes[losses < LEAST_SLACK]
         rows = training_set(product, space, modes, LEAST_HEAT, None, rng)
         starts = rows[len(modes) :][space.allows_scale(source_at(space, rows[len(modes) :]))]
-        rows = np.vstack([rows, *block.training[place : place + 1]])
+        fringed = envelope(product, space, source, modes, rng)
+        rows = np.vstack([rows, fringed, *block.training[place : place + 1]])
         if wide := modes[0, POWER] < _PLATEAU_SNR**2 or any(map(len, block.training[place:][:1])):
             rows = np.vstack([rows, spread := plateau(product, space, source, rows, rng)])
         tolerance = NODE_TOLERANCE / block.fineness
@@ -116,6 +118,7 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         patches[str(place)] = {
             "patch": patch._asdict(),
             "modes": modes,
+            "envelope": fringed[:_ENVELOPE_DRAWS],
             "starts": rng.permutation(starts)[:_STARTS],
             "seeds": np.vstack([modes, rng.permutation(spread)[:_STARTS]]) if wide else modes[:0],
         }

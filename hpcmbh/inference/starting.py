@@ -14,7 +14,7 @@ from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.ladder import first_temperatures
 from hpcmbh.sampling.mixture import Mixture
-from hpcmbh.sampling.rung import around, first_lessons
+from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, first_lessons, fitted, heaviest
 from hpcmbh.sampling.scouting import joined, scouted
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, OFFSET, POSITION, POWER, SOURCE_SIZE, SQUARE
 from hpcmbh.search.annealer import fits
@@ -23,7 +23,7 @@ from hpcmbh.search.ridge import broad_peaks
 from hpcmbh.search.seeding import broad_noise_peaks
 from hpcmbh.seeds import generator
 
-_SCOUTED_GUESSES, _SKIES = 12, 16
+_SCOUTED_GUESSES, _SKIES, _ENVELOPE_COMPONENTS = 12, 16, 16
 # In ln evidence. A short walk can see a hundredth of a free peak's.
 _WORTH_CHARTING, _SURELY_THERE = -7.0, 2.0
 # The share of a group's proposals that goes to all its peaks alike.
@@ -79,6 +79,14 @@ def scout(
     return {"mass": mass, "mixture": mixture._asdict()}
 
 
+def _over_envelope(model: Model, group: int, rows: np.ndarray) -> Mixture:
+    """Fit a mixture to rows that are spread far wider than their Fisher matrices say."""
+    start = around(model.groups[group], rows[:_ENVELOPE_COMPONENTS], 1.0)
+    scatter = np.cov(rows[:, POSITION : POSITION + model.groups[group].dimension].T)
+    start = start._replace(covariances=start.covariances + scatter / _ENVELOPE_COMPONENTS)
+    return fitted(model, group, blend((0.999, start)), rows)
+
+
 def cover(
     observation: Observation,
     block: Block,
@@ -98,6 +106,10 @@ def cover(
     if own and len(own["seeds"]):
         rng = generator(observation.job.seed, f"chart/{block.members[group]}")
         mixture = charted(model, group, None, mixture, own["seeds"], rng)[1]
+    if own and len(own["envelope"]):
+        # Leaps from the envelope land on every fringe in proportion to its weight, found or not.
+        peaks = heaviest(mixture, MAX_GUESSED - _ENVELOPE_COMPONENTS, 0)
+        mixture = blend((0.5, peaks), (0.5, _over_envelope(model, group, own["envelope"])))
     return mixture._asdict()
 
 

@@ -1,12 +1,14 @@
 """Map the posterior around a signal without the data: its twins on the sky, and their extents."""
 
+import dataclasses
+
 import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import LATITUDE, LONGITUDE
+from hpcmbh.physics.waveform import AXIS_END, END_BANDWIDTH, LATITUDE, LONGITUDE
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
 from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
@@ -19,6 +21,9 @@ _TWIN_REACH = np.radians(5)
 _TRAINING_SIZE, _WALKS = 360, 6
 # However hot, a walk keeps this squared SNR, so that it stays on its peak.
 _FAINTEST_POWER = 80.0
+# An envelope is drawn a little wider than the posterior, which noise displaces. Some tens of climbs
+# from it reach the fringes that hold most of the weight.
+_ENVELOPE_HEAT, _FRINGE_STARTS = 1.5, 32
 _WALKING = {Move.FISHER: 0.85, Move.WIDE: 0.05, Move.SYMMETRY: 0.1}
 _SPREADING = {Move.DIFFERENTIAL: 0.5, Move.FISHER: 0.3, Move.WIDE: 0.1, Move.SYMMETRY: 0.1}
 _PLATEAU_HEAT, _WALKERS, _GENERATIONS, _SWEEPS = 2.5, 24, 10, 32
@@ -52,7 +57,7 @@ def raw_twins(product: InnerProduct, space: Space, signal: Source) -> tuple[np.n
 def find_modes(
     product: InnerProduct, space: Space, signal: Source, slack: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Climb from a signal's twins. Return each one's row, and the ln L that it loses.
+    """Climb from a signal's twins, and into any fringes. Return rows, and the ln L each loses.
 
     A twin that is sure to lose more than ``slack`` is not followed to its peak.
     """
@@ -60,7 +65,28 @@ def find_modes(
     values, rows = fits(model, starts)
     for i in range(1, len(starts)):
         values[i], rows[i] = _climb(model, space, starts[i], rng, slack / 1000, -slack)
+    spread = envelope(product, space, signal, rows[values > -slack], rng)
+    for start in spread[:_FRINGE_STARTS, POSITION : POSITION + space.dimension]:
+        value, row = _climb(model, space, start, rng, slack / 1000, -slack)
+        rows, values = np.vstack([rows, row]), np.append(values, value)
     return rows, -values
+
+
+def envelope(
+    product: InnerProduct, space: Space, signal: Source, modes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return shuffled rows that fit all of a signal but its last sample, if it diverges there.
+
+    That sample is loud, and its phase turns many times while the others' hardly change. So it cuts
+    the smooth posterior that they give into thin fringes. Any other signal gets no rows.
+    """
+    grid = product.grid
+    coefficients = space.waveform.coefficients(signal.shape, grid.settings)
+    last = int(np.ceil((coefficients[AXIS_END] - grid.start) / grid.cadence)) - 1
+    if np.isfinite(coefficients[END_BANDWIDTH]) or not 1 < last < grid.size:
+        return modes[:0]
+    earlier = InnerProduct(dataclasses.replace(grid, size=last, ramp=0.0), product.psd)
+    return rng.permutation(training_set(earlier, space, modes, _ENVELOPE_HEAT, None, rng))
 
 
 def _climb(
