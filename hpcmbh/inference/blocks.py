@@ -17,11 +17,9 @@ from hpcmbh.inference.observation import Observation, Stretch
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.nodes import Interpolant, Patch
-from hpcmbh.likelihood.space import Space
 from hpcmbh.likelihood.tiles import Tiles
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import POWER, Amplitudes, Noise
-from hpcmbh.search.annealer import fits
 from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.seeds import generator
@@ -32,8 +30,6 @@ NODE_TOLERANCE = 0.01
 _NEGLIGIBLE_POWER, _STARTS, _ENVELOPE_DRAWS = 1e-5, 64, 1000
 # A fainter source may have a `plateau`. One that then needs so many nodes is `charted`.
 _PLATEAU_SNR, _MANY_NODES = 100.0, 36
-# A prior on the scale that costs this much ln L is ten standard deviations from the data.
-_CONTRADICTED = 50.0
 
 
 @dataclass(frozen=True)
@@ -72,21 +68,17 @@ class Block:
         return replace(self, guesses=())
 
 
-def _refuse_contradiction(
-    product: InnerProduct, space: Space, source: Source, patch: Patch
-) -> None:
-    """Refuse a prior on the scale that is far from the data.
+def _refuse_contradiction(observation: Observation, source: Source) -> None:
+    """Refuse a fixed prior on the scale that a fit has left, since the data flatly contradict it.
 
     Its posterior would lie wherever the source is faintest or loudest, which no nodes cover.
     """
-    model = Model([Member.anchored(product, space, patch, amplitudes=Amplitudes.MAXIMISE_ALL)])
-    gains, rows = fits(model, space.position(source.shape)[None])
-    if gains[0] > _CONTRADICTED and not space.allows_scale(source_at(space, rows[0])):
-        name, kind = space.waveform.scale_name, space.waveform.kind
-        low, high = space.prior[name]
+    name, kind = source.waveform.scale_name, source.waveform.kind
+    fixed = name not in (observation.job.sources.of(kind).widen or ())
+    if fixed and not observation.spaces[kind].allows_scale(source):
         raise InputError(
-            f"a source's {name} is far outside the prior of {low:g} to {high:g}, which lowers its "
-            f"ln L by at least {gains[0]:.0f}; widen sources.{kind}.prior.{name}"
+            f"a source was found at {name} {source.parameters()[name]:.3g}, far outside the "
+            f"prior; widen sources.{kind}.prior.{name}"
         )
 
 
@@ -101,6 +93,7 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
     for place, index in enumerate(block.members):
         source = block.anchored[index]
         space = observation.spaces[source.waveform.kind]
+        _refuse_contradiction(observation, source)
         rng = generator(observation.job.seed, f"nodes/{index}")
         modes, losses = find_modes(product, space, source, LEAST_SLACK, rng)
         modes = modes[losses < LEAST_SLACK]
@@ -113,10 +106,8 @@ def build_nodes(observation: Observation, block: Block) -> dict[str, Any]:
         tolerance = NODE_TOLERANCE / block.fineness
         interpolants.append(Interpolant(product, space, source, source_at(space, rows), tolerance))
         wide = wide and len(interpolants[-1].nodes) > _MANY_NODES
-        patch = interpolants[-1].patch(residual)
-        _refuse_contradiction(product, space, source, patch)
         patches[str(place)] = {
-            "patch": patch._asdict(),
+            "patch": interpolants[-1].patch(residual)._asdict(),
             "modes": modes,
             "envelope": fringed[:_ENVELOPE_DRAWS],
             "starts": rng.permutation(starts)[:_STARTS],

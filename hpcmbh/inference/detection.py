@@ -27,6 +27,9 @@ _NOISE_MARGIN = 1.15
 # A fit leaves a prior on the scale that may widen, and so widens it, only to gain this much ln L.
 # Nearly degenerate amplitudes can fit noise with too large a scale, for less.
 _LEEWAY = 3.0
+# It leaves any other only if that is ten standard deviations from the data. Held to such a prior,
+# a loud source could fit worse than none, and be lost without a word.
+_CONTRADICTED = 50.0
 
 
 def threshold(observation: Observation) -> dict[str, Any]:
@@ -117,8 +120,8 @@ def fit(
             residual += observation.spectrum(start)
             before = product.log_likelihood(residual, observation.spectrum(start))
             kind, scale = start.waveform.kind, start.waveform.scale_name
-            leeway = _LEEWAY if scale in (observation.job.sources.of(kind).widen or ()) else np.inf
-            space = observation.spaces[kind]
+            widens = scale in (observation.job.sources.of(kind).widen or ())
+            space, leeway = observation.spaces[kind], _LEEWAY if widens else _CONTRADICTED
             sources[i] = polish(product, space, residual, start, rng, rough, leeway)
             gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
             residual -= observation.spectrum(sources[i])

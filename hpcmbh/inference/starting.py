@@ -108,8 +108,8 @@ def cover(
         mixture = charted(model, group, None, mixture, own["seeds"], rng)[1]
     if own and len(own["envelope"]):
         # Leaps from the envelope land on every fringe in proportion to its weight, found or not.
-        peaks = heaviest(mixture, MAX_GUESSED - _ENVELOPE_COMPONENTS, 0)
-        mixture = blend((0.5, peaks), (0.5, _over_envelope(model, group, own["envelope"])))
+        known = heaviest(mixture, MAX_GUESSED - _ENVELOPE_COMPONENTS, 0)
+        mixture = blend((0.5, known), (0.5, _over_envelope(model, group, own["envelope"])))
     return mixture._asdict()
 
 

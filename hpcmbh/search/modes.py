@@ -82,10 +82,10 @@ def envelope(
     """
     grid = product.grid
     coefficients = space.waveform.coefficients(signal.shape, grid.settings)
-    last = int(np.ceil((coefficients[AXIS_END] - grid.start) / grid.cadence)) - 1
+    last = np.ceil((coefficients[AXIS_END] - grid.start) / grid.cadence) - 1
     if np.isfinite(coefficients[END_BANDWIDTH]) or not 1 < last < grid.size:
         return modes[:0]
-    earlier = InnerProduct(dataclasses.replace(grid, size=last, ramp=0.0), product.psd)
+    earlier = InnerProduct(dataclasses.replace(grid, size=int(last), ramp=0.0), product.psd)
     return rng.permutation(training_set(earlier, space, modes, _ENVELOPE_HEAT, None, rng))
 
 
