@@ -102,7 +102,7 @@ def test_a_parameter_that_the_data_do_not_measure_cuts_nothing_off():
     [
         ("mass_ratio", [0.4, 0.40001]),
         ("mass_ratio", [0.05, 0.4]),
-        ("luminosity_distance", [1.3e5, 1e6]),
+        ("luminosity_distance", [1e5, 1e6]),
     ],
 )
 def test_a_prior_that_holds_a_fit_back_is_named_however_narrow(name, edges):
