@@ -76,7 +76,9 @@ def campaign(pool, lengths):
             store.add({reply.task: reply.value for reply in replies})
             files.append(len(list(store.segments.folder.iterdir())))
 
-        running = clocked(pool.map, sleeper, ((str(i), (s,)) for i, s in enumerate(lengths)), keep)
+        running = clocked(
+            pool.stream, sleeper, ((str(i), (s,)) for i, s in enumerate(lengths)), keep
+        )
         links = {"injections": {key: key for key in store}}
         return running, clocked(store.merge, {}, links, lambda done: None), max(files)
 

@@ -50,11 +50,16 @@ def _fail(message: object, status: int) -> int:
 
 def _run(**options: Any) -> int:
     from hpcmbh.campaign.launcher import is_master
+    from hpcmbh.store.files import CAMPAIGN
 
     folder = hpcmbh.run(**options)
-    if not is_master() or options["part"] is not None:
+    # Of an array's parts, only the one that gathers the campaign has results to judge.
+    part = options["part"] is not None
+    if not is_master() or (part and not (folder / CAMPAIGN).exists()):
         return DONE
     run = hpcmbh.load(folder)
+    if part and not run.finished:
+        return DONE
     with contextlib.suppress(BrokenPipeError):  # the status holds even if nobody reads the summary
         _summary(run, as_json=False)
     return DONE if run.complete else CHECK_FAILED
@@ -90,8 +95,11 @@ def _summary(run: Any, as_json: bool) -> None:
         print_summary(hpcmbh.load(run))
 
 
-def _export(**options: Any) -> None:
-    print(f"Wrote {hpcmbh.export(**options)}", file=sys.stderr)
+def _export(run: str, injection: int | None, **options: Any) -> None:
+    loaded = hpcmbh.load(run)
+    print(f"Wrote {hpcmbh.export(loaded, injection=injection, **options)}", file=sys.stderr)
+    for warning in (loaded if injection is None else loaded.injection(injection)).warnings:
+        print(f"hpcmbh: warning: {warning}", file=sys.stderr)
 
 
 def _report(**options: Any) -> None:
@@ -191,6 +199,7 @@ def _add_slurm_options(parser: argparse.ArgumentParser) -> None:
     add("--setup", action="append", metavar="LINE", help="a shell line to run first; repeatable")
     add("--launcher", metavar="COMMAND", help="such as mpirun (default: srun)")
     add("--array", type=int, metavar="N", help="split an injection campaign into N jobs")
+    add("--throttle", type=int, metavar="N", help="the most jobs of an array to run at once")
     add("--requeues", type=int, metavar="N", help="the most times to requeue (default: 20)")
 
 

@@ -17,6 +17,7 @@ from hpcmbh.cli import main
 from hpcmbh.results import plots
 from hpcmbh.results.plots.branches import on_one_branch
 from hpcmbh.results.plots.canvas import Scale
+from hpcmbh.store.files import CAMPAIGN, PROGRESS
 
 HOSTILE = '<img src="x.png" onerror="document.title=1">'
 ANALYSIS = Path(__file__).parents[1] / "analysis"
@@ -81,14 +82,15 @@ def test_the_pictures_show_the_sources_and_a_residual_of_noise(run):
 def test_a_search_alone_and_an_unfinished_run_have_reports(tmp_path):
     folder = hpcmbh.run("mbhb-dwd", tmp_path / "run", workers=1, overrides=QUICK, until="search")
     assert figures_in(hpcmbh.report(folder)) == {"spectrum", "time_frequency", "search_chains"}
-    (folder / "campaign.h5").unlink()
+    for name in (CAMPAIGN, PROGRESS):
+        (folder / name).unlink()
     assert "NOT FINISHED" in hpcmbh.report(folder).read_text()
 
 
 def test_an_unconverged_run_says_what_to_do(tmp_path):
     record = sampled([], np.random.default_rng(0), converged=False)
     text = hpcmbh.report(store(tmp_path, record)).read_text()
-    assert re.search(r'class="verdict">NOT CONVERGED.*sample.max_steps', text)
+    assert re.search(r'class="verdict">.*NOT CONVERGED.*sample.max_steps.*<nav>', text, re.S)
 
 
 def test_an_injection_campaign_and_one_of_its_data_sets(tmp_path):

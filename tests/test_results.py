@@ -23,8 +23,9 @@ def printed(capsys, *arguments):
 
 def test_the_json_of_a_search_has_no_posterior(tmp_path, capsys):
     brief = json.loads(printed(capsys, store(tmp_path, searched(BOTH)), "--json"))
-    assert list(brief) == ["complete", "sources"] and brief["complete"] is True
-    assert [list(source) for source in brief["sources"]] == [["kind", "snr", "mle"]] * 2
+    assert list(brief) == ["complete", "warnings", "sources"] and brief["complete"] is True
+    keys = ["kind", "snr", "mle", "waveform", "fit", "residual_snr"]
+    assert [list(source) for source in brief["sources"]] == [keys] * 2
     assert brief["sources"][0]["mle"].keys() == BLACK_HOLES.keys() | MASSES
 
 

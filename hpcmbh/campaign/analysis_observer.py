@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
 from hpcmbh.digest import digest
@@ -26,23 +28,37 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 class Observer:
-    """The ``observation`` that the workers hold, and the number of ``revisions`` that led to it."""
+    """The ``observation`` that the workers hold, and the number of ``revisions`` that led to it.
+
+    ``refused`` says what one more revision would have changed, once there have been too many.
+    """
 
     def __init__(self, job: Job, stream: Stream, runner: Runner) -> None:
         self._job, self._stream, self._runner = job, stream, runner
-        self.revisions = 0
+        self.revisions, self.refused = 0, ""
+        self._closed = np.zeros((0, 4))
         self._observe(None)
 
     def _observe(self, revision: dict[str, Any] | None) -> None:
-        self.observation = Observation(self._job, self._stream, revision)
-        self._runner.share(self.observation, f"{digest(revision)}/" if revision else "")
+        self.observation = Observation(self._job, self._stream, revision, self._closed)
+        scope = f"{digest(revision, self._closed)}/" if revision else ""
+        self._runner.share(self.observation, scope)
+
+    def close(self, boxes: np.ndarray) -> None:
+        """Search no more in these boxes of time and frequency, and again in any others."""
+        if not np.array_equal(boxes, self._closed):
+            self._closed = boxes
+            self._observe(self.observation.revision)
 
     def adopt(self, revision: dict[str, Any], redone: str) -> bool:
         """Return whether a revision is new and allowed. If so, take it and say what is redone."""
-        changes = _changes(self.observation.revision, revision)
-        if not changes or self.revisions == _MOST_REVISIONS:
+        changes = " and ".join(_changes(self.observation.revision, revision))
+        if not changes:
             return False
-        self._runner.say(f"{redone} again, with {' and '.join(changes)}")
+        if self.revisions == _MOST_REVISIONS:
+            self.refused = changes
+            return False
+        self._runner.say(f"{redone} again, with {changes}")
         self.revisions += 1
         self._observe(revision)
         return True

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcmbh.campaign.analysis_search import Detection, Search, refit
+from hpcmbh.campaign.analysis_search import Search, refit
 from hpcmbh.campaign.analysis_tasks import run_one
+from hpcmbh.campaign.analysis_vetting import Detection
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.inference.blocks import ANCHOR_SNR, Block
 from hpcmbh.inference.catalogue import WORST_COUNT_ERROR
@@ -20,14 +21,17 @@ _COUPLED = 0.05
 _GUESSES, _MOST_TRAPS, _MOST_TRAININGS = 24, 4, 5
 
 
-def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
-    """Return the highest peaks, leaving out those that several chains reached."""
+def distinct_peaks(peaks: list[tuple[float, Source]], duration: float) -> list[Source]:
+    """Return the highest peaks, leaving out those that several chains reached.
+
+    Two are one if their ln L agree to 1, their merger times to a thousandth of the data's
+    ``duration``, and their frequencies to a bin.
+    """
     kept: list[tuple[float, Source]] = []
+    places, near = [COALESCENCE_TIME, FREQUENCY], [1e-3 * duration, 1 / duration]
     for value, source in sorted(peaks, key=lambda peak: -peak[0]):
-        place = source.shape[[COALESCENCE_TIME, FREQUENCY]]
-        twins = sum(
-            abs(value - height) < 1
-            and np.allclose(place, other.shape[[COALESCENCE_TIME, FREQUENCY]], 1e-3, 0)
+        twins = any(
+            abs(value - height) < 1 and all(abs(source.shape - other.shape)[places] < near)
             for height, other in kept
         )
         if not twins and len(kept) < _GUESSES:
@@ -36,9 +40,13 @@ def _distinct(peaks: list[tuple[float, Source]]) -> list[Source]:
 
 
 class Plan:
-    """The ``anchored`` and the ``faint`` detections, and the anchored ones' ``groups``."""
+    """The ``anchored`` and the ``faint`` detections, and the anchored ones' ``groups``.
 
-    def __init__(self, search: Search, runner: Runner) -> None:
+    Unless the sources are ``counted``, no more are born than the search found.
+    """
+
+    def __init__(self, search: Search, runner: Runner, counted: bool) -> None:
+        self._counted = counted
         self._observation, self._runner, self._peaks = search.observation, runner, search.peaks
         self.anchored: list[Detection] = []
         self.faint: list[Detection] = []
@@ -62,18 +70,18 @@ class Plan:
     def _free(self) -> tuple[dict[str, tuple[int, int]], list[Source]]:
         """Return the range of counts that the anchored sources leave each kind, and guesses."""
         counts, guesses = {}, [detection.source for detection in self.faint]
-        maximised = self._observation.job.sample.method == "maximised"
         for kind in self._observation.waveforms:
             low, high = self._observation.job.sources.of(kind).count
             held = sum(own.source.waveform.kind == kind for own in self.anchored)
-            if maximised:  # without a prior on distance, nothing can die
+            if not self._counted:
                 low = high = max(low, held + sum(s.waveform.kind == kind for s in guesses))
             if high > held:
                 counts[kind] = max(low - held, 0), high - held
         guesses += self._traps
         for kind in counts:
             peaks = [p for stretch, own in self._peaks.items() if stretch.kind == kind for p in own]
-            guesses += _distinct([peak for peak in peaks if peak[0] < ANCHOR_SNR**2 / 2])
+            faint = [peak for peak in peaks if peak[0] < ANCHOR_SNR**2 / 2]
+            guesses += distinct_peaks(faint, self._observation.stream.duration)
         return counts, guesses
 
     def blocks(self) -> list[Block]:
@@ -95,10 +103,7 @@ class Plan:
         sources = known + [self._observation.source(record) for record in loud]
         groups = [range(len(sources))[::-1]]
         fits = refit(self._observation, self._runner, sources, groups, known, rough=True)
-        if (
-            min(fits[i]["significance"] for i in range(len(known), len(sources)))
-            < ANCHOR_SNR**2 / 4
-        ):
+        if min(fits[i]["gain"] for i in range(len(known), len(sources))) < ANCHOR_SNR**2 / 4:
             self._misled = True  # the tiles have a false peak, for the exact check to deal with
             return False
         self._runner.say("the sampler found a loud source that the search had not; starting again")

@@ -17,8 +17,9 @@ from hpcmbh.campaign.analysis_ladders import (
     tempering,
 )
 from hpcmbh.campaign.analysis_plan import Plan
-from hpcmbh.campaign.analysis_search import Detection, Search
+from hpcmbh.campaign.analysis_search import Search
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
+from hpcmbh.campaign.analysis_vetting import Detection
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
@@ -41,12 +42,15 @@ _DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
 
 
 class Sampling:
-    """The posterior of an observation, starting from what its search found."""
+    """The posterior of an observation, starting from what its search found.
 
-    def __init__(self, search: Search, runner: Runner) -> None:
+    Unless the sources are ``counted``, their number stays what the search found.
+    """
+
+    def __init__(self, search: Search, runner: Runner, counted: bool = True) -> None:
         observation = search.observation
         self._observation, self._runner, self._sample = observation, runner, observation.job.sample
-        self._plan, self._refinements, self._reweighted = Plan(search, runner), 0, False
+        self._plan, self._refinements, self._reweighted = Plan(search, runner, counted), 0, False
         self.ladders: list[Ladders] = []
 
     def _start(self, blocks: Sequence[Block]) -> None:
@@ -184,6 +188,11 @@ class Sampling:
             self._check.renew(refined, self._draws)
         self._reweight()
         return self._plan.anchored + self._labelled_free()
+
+    @property
+    def on_false_peaks(self) -> list[int]:
+        """Those of `run`'s sources that still have draws where their nodes are wrong."""
+        return [int(index) for verdict in self._verdicts for index in verdict["strays"]]
 
     def _sampled(self) -> list[Sampled]:
         triples = zip(self.ladders, self._draws, self._verdicts, strict=True)

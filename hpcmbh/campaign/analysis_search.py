@@ -1,19 +1,19 @@
 """Find, subtract and repeat, then refit everything together (Cornish & Porter, section 7)."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from hpcmbh.campaign.analysis_noise import check_noise
 from hpcmbh.campaign.analysis_observer import Observer
 from hpcmbh.campaign.analysis_tasks import run_all, run_one
+from hpcmbh.campaign.analysis_vetting import Detection, Vetting
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.stream import Stream
-from hpcmbh.errors import InputError
 from hpcmbh.inference.aliases import refuse_aliases
-from hpcmbh.inference.description import describe_residual
 from hpcmbh.inference.detection import (
     advantage,
     agreement,
@@ -29,11 +29,11 @@ from hpcmbh.inference.review import review_fits
 from hpcmbh.job.schema import Job
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
+from hpcmbh.verdict import findings
+from hpcmbh.verdict.findings import Finding
 
 # A source that few chains reach may be a side peak, so up to this many batches are run.
 _BATCHES = 3
-# Noise this much stronger than its curve would pass for sources, and shrink every error bar.
-_TOO_LOUD, _MANY_SOURCES = 1.5, 50
 # Two sources that overlap this much may be one, which is then searched for this many times.
 _LOOKALIKE, _CHALLENGES = 0.15, 3
 # The tiles' F may be a little below the exact one.
@@ -43,15 +43,10 @@ _ALLOWANCE = 0.95
 _SHIFT_BETWEEN_PASSES, _SHIFT_AT_END = 3.0, 0.2
 # Sources that overlap this much are refitted in turn on one worker; the rest are side by side.
 _ENTANGLED, _REFIT_ROUNDS = 0.1, 4
-
-
-@dataclass
-class Detection:
-    """A source, and how many of the chains that looked for it reached it."""
-
-    source: Source
-    chains_agreeing: int = 0
-    chains: int = 0
+# Each false candidate costs a whole pass, and the run has failed its verdict by then.
+_MOST_FALSE_CANDIDATES = 2
+# A count that may reach this, as every default may, is meant as no limit at all.
+_OPEN_COUNT = 10
 
 
 def refit(
@@ -84,7 +79,11 @@ class Search:
         self.traces: dict[str, Any] = {}
         self.thresholds: dict[str, float] = {}
         self.peaks: dict[Stretch, list[tuple[float, Source]]] = {}
-        self._lookalikes: tuple[Any, ...] = ()
+        self.vetting = Vetting(runner, self.thresholds)
+        self._alike: list[set[Detection]] = []
+        self._lookalikes: set[Detection] = set()
+        self._false_candidates: Counter[Stretch] = Counter()
+        self._unsettled = 0.0
         self._quiet: set[Any] = set()
         self._passes = itertools.count(1)
 
@@ -98,15 +97,38 @@ class Search:
         """What has been found."""
         return [detection.source for detection in self.detections]
 
+    @property
+    def threshold(self) -> float:
+        """The highest of the kinds' thresholds in ln L."""
+        return max(self.thresholds.values(), default=0.0)
+
     def _room(self, kind: str) -> int:
         most = self.observation.job.sources.of(kind).count[1]
         return most - sum(source.waveform.kind == kind for source in self.sources)
+
+    def _is_open(self, stretch: Stretch) -> bool:
+        # No box can hide a white dwarf's residual, which would be found again and again.
+        most = _MOST_FALSE_CANDIDATES if stretch.kind == "mbhb" else 1
+        return self._false_candidates[stretch] < most
+
+    def shortfalls(self) -> list[Finding]:
+        """Return a warning for each loop that reached its cap."""
+        found = [findings.revisions_spent(self._observer.refused)] * bool(self._observer.refused)
+        found += [findings.unsettled(self._unsettled)] * (self._unsettled > 1)
+        spans = [s.mergers for s in self._false_candidates if not self._is_open(s)]
+        found += [findings.search_ended(span) for span in spans]
+        for kind in self.observation.waveforms:
+            fewest, most = self.observation.job.sources.of(kind).count
+            if not self._room(kind) and most >= max(fewest + 1, _OPEN_COUNT):
+                found.append(findings.count_reached(kind, most))
+        return found
 
     def run(self) -> None:
         """Search, and go on after each revision with the sources that it leaves standing."""
         while not self._search() or self._revise(final=True):
             pass
-        if len(self.detections) > 1 or self.observation.estimates_noise or self._observer.revisions:
+        shifted = len(self.detections) > 1 or any(own.remnant for own in self.detections)
+        if shifted or self.observation.estimates_noise or self._observer.revisions:
             self._settle()
         self._observer.drop_later_mergers(self.sources)
 
@@ -117,16 +139,17 @@ class Search:
         inner = [stretch.mergers for stretch in stretches if stretch.mergers][1:-1]
         stretches = [stretch for stretch in stretches if stretch.mergers not in self._quiet]
         if stretches:
-            self.thresholds = run_one(self._runner, threshold, "threshold")
+            self.thresholds |= run_one(self._runner, threshold, "threshold")
         while True:
             number = next(self._passes)
-            stretches = [stretch for stretch in stretches if self._room(stretch.kind)]
-            candidates = self._candidates(stretches, str(number), self.sources)
+            self._observer.close(self.vetting.closed(self.detections))
+            stretches = [s for s in stretches if self._room(s.kind) and self._is_open(s)]
+            candidates = self._candidates(stretches, str(number), self.detections)
             if candidates and not self.observation.estimates_noise:
                 highest = max(value for s in candidates for value, _ in self.peaks[s])
-                self.check_noise(2 * highest * _MANY_SOURCES)
+                check_noise(self.observation, self._runner, self.sources, highest)
             self._quiet |= {s.mergers for s in stretches if s not in candidates} & set(inner)
-            if not self._confirm(list(candidates.values())):
+            if not self._confirm(candidates):
                 return True
             self._challenge(list(candidates), number)
             # A source that is cut off leaves ghosts, so this cannot wait for the last pass.
@@ -134,6 +157,7 @@ class Search:
                 return False
             if self.observation.file_cadence:
                 run_one(self._runner, refuse_aliases, "reviewing", self.sources)
+            self._set_aside(candidates, self.vetting.impostors(self.detections, self._alike))
             # Subtracting a merger changes nothing in a month that was already quiet.
             stretches = [s for s in stretches if s in candidates or s.mergers is None]
 
@@ -144,7 +168,6 @@ class Search:
             return False
         stale = list(itertools.compress(self.sources, verdict["stale"]))
         self.detections = list(itertools.compress(self.detections, ~verdict["stale"]))
-        self._lookalikes = ()
         for time in [source.shape[COALESCENCE_TIME] for source in stale]:
             self._quiet = {span for span in self._quiet if not span[0] <= time <= span[1]}
         self.peaks = {s: peaks for s, peaks in self.peaks.items() if s.mergers in self._quiet}
@@ -157,31 +180,11 @@ class Search:
             self._settle()
         return adopted
 
-    def check_noise(self, explicable: float = 0.0) -> dict[str, Any]:
-        """Describe the residual. Refuse noise that is stronger than the job says.
-
-        Sources that are not yet subtracted may explain so much of an excess in chi-squared.
-        """
-        residual = run_one(self._runner, describe_residual, "residual", self.sources)
-        levels, sums = residual["levels"], residual["residual"]
-        excess = sums["residual_chi_squared"] - sums["residual_expected"]
-        stated = not (self.observation.estimates_noise or self.observation.samples_level)
-        if stated and len(levels) and np.median(levels) > _TOO_LOUD and excess > 2 * explicable:
-            worst = int(np.argmax(levels))
-            raise InputError(
-                f"the data contradict the noise curve '{self.observation.job.noise.curve}': with "
-                f"the sources found subtracted, their power is typically {np.median(levels):.2g} "
-                f"times the curve, and {levels[worst]:.2g} times near "
-                f"{1.4e3 * residual['octaves'][worst]:.2g} mHz. Name the right curve, give a PSD "
-                "file, or use 'noise: estimate'"
-            )
-        return dict(residual)
-
     def _candidates(
-        self, stretches: list[Stretch], number: str, found: list[Source]
+        self, stretches: list[Stretch], number: str, others: list[Detection]
     ) -> dict[Stretch, Detection]:
         """Run a pass's chains. Return each stretch's best peak if loud enough, loudest first."""
-        chains = self.observation.job.search.chains
+        chains, found = self.observation.job.search.chains, [own.source for own in others]
         ends: dict[Stretch, list[tuple[float, Source]]] = {stretch: [] for stretch in stretches}
         best: dict[Stretch, Detection] = {}
         self.peaks |= {stretch: [] for stretch in stretches}
@@ -208,30 +211,45 @@ class Search:
             stretches = [
                 s for s in loud if best[s].chains_agreeing < max(min(2, chains), chains // 2)
             ]
+            worth = self.vetting.may_be_sources(others, [tops[s][1] for s in stretches])
+            stretches = list(itertools.compress(stretches, worth))
         return dict(sorted(best.items(), key=lambda item: -max(v for v, _ in ends[item[0]])))
 
     def _tag(self, stretch: Stretch) -> str:
         return f"{self.observation.stretches().index(stretch)}." if stretch.mergers else ""
 
-    def _confirm(self, candidates: list[Detection]) -> bool:
-        """Add the candidates that pass the threshold on the exact likelihood. Return if any did."""
-        found = self.sources
-        if len(candidates) > 1:
-            sources = [candidate.source for candidate in candidates]
-            kept = run_one(self._runner, screen, "screening", found, sources)["kept"]
-            candidates = list(itertools.compress(candidates, kept))
-        sources = found + [candidate.source for candidate in candidates]
+    def _confirm(self, candidates: dict[Stretch, Detection]) -> bool:
+        """Add the candidates that pass the threshold on the exact likelihood, and the checks.
+
+        Return whether there is more to search: a source was added, or a false one was set aside.
+        """
+        found, kept = self.sources, list(candidates.values())
+        if len(kept) > 1:
+            sources = [candidate.source for candidate in kept]
+            screened = run_one(self._runner, screen, "screening", found, sources)
+            kept = list(itertools.compress(kept, screened["kept"]))
+        sources = found + [candidate.source for candidate in kept]
         groups = [[index] for index in range(len(found), len(sources))]
         fits = refit(self.observation, self._runner, sources, groups, found, rough=True)
-        for (index,), candidate in zip(groups, candidates, strict=True):
-            candidate.source, kind = sources[index], sources[index].waveform.kind
-            if fits[index]["significance"] > self.thresholds[kind] and self._room(kind):
+        loud = []
+        for (index,), candidate in zip(groups, kept, strict=True):
+            candidate.source = sources[index]
+            if fits[index]["gain"] > self.thresholds[candidate.source.waveform.kind]:
+                loud.append(candidate)
+        admitted, false = self.vetting.admit(self.detections, loud)
+        self._set_aside(candidates, false)
+        for candidate in admitted:
+            if self._room(kind := candidate.source.waveform.kind):
                 self.detections.append(candidate)
                 self._runner.say(f"found source {len(self.detections)} ({kind})")
         added = len(self.detections) > len(found)
         if added and len(self.detections) > 1:
             self._settle(len(found))
-        return added
+        return added or bool(false)
+
+    def _set_aside(self, candidates: dict[Stretch, Detection], false: list[Detection]) -> None:
+        self._false_candidates.update(s for s, own in candidates.items() if own in false)
+        self.detections = [own for own in self.detections if own not in false]
 
     def _challenge(self, stretches: list[Stretch], number: int) -> None:
         """Replace two sources that look alike by one, if a fresh search finds one as good.
@@ -239,22 +257,22 @@ class Search:
         A source that was fitted on a side peak leaves enough behind to pass for a second.
         """
         observation, runner, sources = self.observation, self._runner, self.sources
-        if not self._lookalikes or max(self._lookalikes) >= len(sources):
+        pair = [index for index, own in enumerate(self.detections) if own in self._lookalikes]
+        self._lookalikes = set()
+        if len(pair) < 2:
             return
-        pair, self._lookalikes = self._lookalikes, ()
         kind, time = sources[pair[0]].waveform.kind, sources[pair[0]].shape[COALESCENCE_TIME]
-        others = [source for index, source in enumerate(sources) if index not in pair]
+        others = [own for index, own in enumerate(self.detections) if index not in pair]
         where = [s for s in stretches if s.kind == kind and s.holds(time)][:1]
         for attempt in range(_CHALLENGES):
             for rival in self._candidates(where, f"{number}.{attempt + 1}", others).values():
-                trial = [*others, rival.source]
+                trial = [*(own.source for own in others), rival.source]
                 refit(observation, runner, trial, [[len(others)]], sources, rough=True)
                 gain = run_one(runner, advantage, "comparing", trial, sources)["gain"]
                 if gain > -self.thresholds[kind]:
                     runner.say("the last source and an earlier one were parts of a single signal")
                     rival.source = trial[-1]
-                    self.detections = [d for i, d in enumerate(self.detections) if i not in pair]
-                    self.detections.append(rival)
+                    self.detections = [*others, rival]
                     return
 
     def _settle(self, first_new: int | None = None) -> None:
@@ -264,8 +282,11 @@ class Search:
             return
         measured = run_one(self._runner, overlaps, "overlaps", sources, first_new or 0)
         between = np.triu(measured["overlaps"], 1)
-        if between.max() > _LOOKALIKE:
-            self._lookalikes = np.unravel_index(np.argmax(between), between.shape)
+        # The most alike come last.
+        pairs = sorted(zip(*np.nonzero(between > _LOOKALIKE), strict=True), key=between.__getitem__)
+        self._alike += [{self.detections[i] for i in pair} for pair in pairs]
+        if pairs:
+            self._lookalikes = self._alike[-1]
         between += between.T
         entangled, fits = clusters(between > _ENTANGLED), dict[int, dict[str, Any]]()
         moves = measured["snrs"] * (np.arange(len(sources)) >= (first_new or 0))
@@ -278,11 +299,11 @@ class Search:
             fits |= latest
             for group in groups:  # `fit` has settled these among themselves
                 between[np.ix_(group, group)] = 0
+        self._unsettled = float(np.linalg.norm(between * moves, axis=1).max())
         for detection, source in zip(self.detections, sources, strict=True):
             detection.source = source
         self.detections = [
             own
             for index, own in enumerate(self.detections)
-            if index not in fits
-            or fits[index]["significance"] > self.thresholds[own.source.waveform.kind]
+            if index not in fits or fits[index]["gain"] > self.thresholds[own.source.waveform.kind]
         ]

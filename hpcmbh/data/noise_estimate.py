@@ -12,6 +12,7 @@ from hpcmbh.physics.constants import DAY, SPEED_OF_LIGHT
 from hpcmbh.physics.noise import LISA_ARM_LENGTH, TDI_CURVES, noise_psd, tdi_transfer
 
 _FEWEST_SAMPLES = 512
+_RESOLUTION = 2e-5  # Hz
 _KNOT_SPACING = 0.12  # in ln f
 _OUTLIER = 4.0  # standard deviations above the smooth curve at which a band holds a line
 _NULL_WIDTH = 1e-3  # Hz
@@ -36,7 +37,7 @@ def estimate_noise(
     around: float | None = None,
     span: float = 30 * DAY,
     lines: bool = True,
-    resolution: float = 2e-5,
+    resolution: float = _RESOLUTION,
 ) -> NoiseEstimate:
     """Return a smooth curve through the noise, raised over galactic lines and the TDI nulls.
 
@@ -46,6 +47,13 @@ def estimate_noise(
     """
     if around is not None:
         stream = stream.around(around, span)
+    return smooth_and_raised(stream, resolution)[lines]
+
+
+def smooth_and_raised(
+    stream: Stream, resolution: float = _RESOLUTION
+) -> tuple[NoiseEstimate, NoiseEstimate]:
+    """Return `estimate_noise` of a whole stream, without and with its lines."""
     if stream.size < _FEWEST_SAMPLES:
         raise InputError(
             f"{stream.size} samples are too few to estimate the noise, which takes "
@@ -59,7 +67,7 @@ def estimate_noise(
         rough = NoiseEstimate(bands.frequencies, bands.levels)
         generation = tdi_generation_of(rough) or stream.tdi_generation
     smooth = _smooth_curve(bands, generation, 1 / stream.duration, 0.5 / stream.cadence)
-    return _raise_lines(smooth, bands) if lines else smooth
+    return smooth, _raise_lines(smooth, bands)
 
 
 def tdi_generation_of(estimate: NoiseEstimate) -> int | None:

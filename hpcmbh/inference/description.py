@@ -13,7 +13,6 @@ from hpcmbh.search.modes import antipodal_twin
 from hpcmbh.seeds import generator
 
 _CURVE_POINTS = 2000
-_FEWEST_BINS = 200
 
 
 def describe_source(
@@ -49,22 +48,14 @@ def describe_source(
 
 
 def describe_residual(observation: Observation, sources: Sequence[Source]) -> dict[str, Any]:
-    """Return the noise curve in use, and how well the residual follows it.
-
-    ``levels`` is the residual's median power over the curve's in each octave, from ``octaves`` up.
-    """
+    """Return the noise curve in use, and how well the residual follows it."""
     product, residual = observation.product(sources), observation.residual(sources)
     grid, expected = product.grid, product.noise_power
-    power = abs(residual) ** 2 * product.weights * residual.size / expected
-    edges = _FEWEST_BINS * 2 ** np.arange(int(np.log2(max(power.shape[1] / _FEWEST_BINS, 1))) + 1)
-    levels = [np.median(part) / np.log(2) for part in np.split(power, edges, axis=1)[1:-1]]
     measured = observation.estimates_noise or observation.samples_level
     lowest = max(grid.frequencies[0], grid.frequencies[1] / 2)
     frequencies = np.geomspace(lowest, grid.frequencies[-1], _CURVE_POINTS)
     return {
         "noise": {"frequencies": frequencies, "psd": product.psd(frequencies)},
-        "octaves": grid.frequencies[edges[:-1]],
-        "levels": np.array(levels),
         "residual": {
             "residual_chi_squared": product(residual, residual),
             "residual_expected": expected,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.inference.observation import Observation, Stretch
-from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.physics.parameters import Source
 from hpcmbh.sampling.target import Amplitudes
@@ -23,7 +22,6 @@ _TRACE_LENGTH = 200
 # A candidate is a source of its own if louder ones, once subtracted, leave this much of its ln L.
 _KEPT_SHARE = 0.7
 _REFIT_CYCLES, _SETTLED_GAIN = 12, 0.05
-_NOISE_MARGIN = 1.15
 # A fit leaves a prior on the scale that may widen, and so widens it, only to gain this much ln L.
 # Nearly degenerate amplitudes can fit noise with too large a scale, for less.
 _LEEWAY = 3.0
@@ -83,20 +81,6 @@ def screen(
     return {"kept": np.array(kept)}
 
 
-def _local_noise(
-    observation: Observation, product: InnerProduct, residual: np.ndarray, source: Source
-) -> float:
-    """Return the residual's power over the curve's across a chirp's band, if clearly above 1.
-
-    Bright lines that the curve leaves out would otherwise pass for a chirp that crosses them.
-    """
-    if source.waveform.kind != "mbhb":
-        return 1.0
-    signal = abs(observation.spectrum(source)) ** 2 * product.weights
-    noise = abs(residual) ** 2 * product.weights * residual.size / product.noise_power
-    return max(float(np.sum(signal * noise) / np.sum(signal)) / _NOISE_MARGIN, 1.0)
-
-
 def fit(
     observation: Observation,
     sources: Sequence[Source],
@@ -106,9 +90,8 @@ def fit(
 ) -> dict[str, Any]:
     """Polish the chosen sources in turn, each given all the others, until none gains any more.
 
-    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L, a
-    ``significance``, which is less where the residual is louder than the noise curve, and how far
-    it ``moved``, in standard deviations.
+    The noise is what the ``known`` sources leave. Each result has its exact ``gain`` in ln L, and
+    how far it ``moved``, in standard deviations.
     """
     sources, results, rises = list(sources), {}, dict.fromkeys(chosen, 0.0)
     residual = observation.residual(sources).copy()
@@ -126,11 +109,7 @@ def fit(
             gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
             residual -= observation.spectrum(sources[i])
             rises[i] += max(gain - before, 0)
-            results[str(i)] = sources[i].record() | {
-                "gain": gain,
-                "significance": gain / _local_noise(observation, product, residual, sources[i]),
-                "moved": np.sqrt(2 * rises[i]),
-            }
+            results[str(i)] = sources[i].record() | {"gain": gain, "moved": np.sqrt(2 * rises[i])}
             improvement = max(improvement, gain - before)
         if len(chosen) == 1 or improvement < _SETTLED_GAIN:
             break

@@ -26,6 +26,7 @@ from hpcmbh.physics.constants import DAY
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.registry import find_waveform
 from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH, Waveform
+from hpcmbh.verdict.residual import gated
 
 Kept = TypeVar("Kept")
 
@@ -54,10 +55,18 @@ class Stretch(NamedTuple):
 class Observation:
     """The data, noise and priors of a job. It holds nothing of any injections.
 
-    ``revision`` is what a search has changed of the job's priors and the window.
+    ``revision`` is what a search has changed of the job's priors and the window. ``closed`` has
+    the boxes of time and frequency in which no further source is looked for (`Plane.boxes`).
     """
 
-    def __init__(self, job: Job, stream: Stream, revision: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        stream: Stream,
+        revision: Mapping[str, Any] | None = None,
+        closed: np.ndarray | None = None,
+    ) -> None:
+        self.closed = np.zeros((0, 4)) if closed is None else closed
         noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
         self.job = job.model_copy(update={"data": None}, deep=True)
         self.sharp = bool(revision and revision["sharp_edges"])
@@ -178,7 +187,7 @@ class Observation:
         return self.keep("series", sources, subtract)
 
     @functools.cached_property
-    def _seasons(self) -> np.ndarray:
+    def seasons(self) -> np.ndarray:
         """The edges of equal spans of about a month."""
         count = max(round(self.stream.duration / _STRETCH), 1)
         return np.linspace(self.stream.start, self.stream.start + self.stream.duration, count + 1)
@@ -186,7 +195,7 @@ class Observation:
     @property
     def has_seasons(self) -> bool:
         """Whether the noise is measured afresh for each part of the data."""
-        return self.estimates_noise and len(self._seasons) > 2
+        return self.estimates_noise and len(self.seasons) > 2
 
     def noise_curve(self, sources: Sequence[Source], around: float | None = None) -> Curve:
         """Return the noise's PSD once some sources are subtracted.
@@ -195,7 +204,7 @@ class Observation:
         so that no swell of the foreground can pass for a source.
         """
         if self.estimates_noise:
-            times = (self._seasons[1:] + self._seasons[:-1]) / 2 if around is None else [around]
+            times = (self.seasons[1:] + self.seasons[:-1]) / 2 if around is None else [around]
             curves = [self._estimate(sources, time) for time in times]
             knots = np.unique(np.concatenate([curve.frequencies for curve in curves]))
             highest = np.max([curve.at(knots) for curve in curves], axis=0)
@@ -208,7 +217,7 @@ class Observation:
 
     def _estimate(self, sources: Sequence[Source], time: float) -> NoiseEstimate:
         def estimate() -> NoiseEstimate:
-            span = max(self._seasons[1] - self._seasons[0], _STRETCH + _LEAD_IN)
+            span = max(self.seasons[1] - self.seasons[0], _STRETCH + _LEAD_IN)
             stream, lines = self.residual_stream(sources), "dwd" not in self.waveforms
             return estimate_noise(stream, around=time, span=span, lines=lines)
 
@@ -223,7 +232,7 @@ class Observation:
 
     def product(self, sources: Sequence[Source], near: Sequence[Source] = ()) -> InnerProduct:
         """Return the inner product for the noise that ``sources`` leave, ``near`` some mergers."""
-        mergers = [s.shape[COALESCENCE_TIME] for s in near if s.waveform.axis == "frequency"]
+        mergers = [s.shape[COALESCENCE_TIME] for s in near if self._is_brief(s)]
         around = None
         if self.has_seasons and mergers and np.ptp(mergers) < _STRETCH:
             # Most of a merger's signal comes before it.
@@ -233,17 +242,22 @@ class Observation:
             "product", key, lambda: InnerProduct(self.grid, self.noise_curve(sources, around))
         )
 
+    def _is_brief(self, source: Source) -> bool:
+        """Return whether a source has its power in one season: a merger's, or the data's last."""
+        merged = source.waveform.kind == "mbhb" and source.shape[COALESCENCE_TIME] < self.grid.end
+        return bool(merged or source.waveform.axis == "frequency")
+
     def stretches(self) -> list[Stretch]:
         """Return the searches to make. Only a frequency-domain waveform's is split in time."""
         stream, stretches = self.stream, []
         for kind, waveform in self.waveforms.items():
-            if waveform.axis == "time" or len(self._seasons) == 2:
+            if waveform.axis == "time" or len(self.seasons) == 2:
                 stretches.append(Stretch(kind, (0, stream.size)))
                 continue
             earliest, latest = self.job.sources.of(kind).prior["coalescence_time"]
-            edges = np.clip([-np.inf, *self._seasons[1:-1], np.inf], earliest, latest)
+            edges = np.clip([-np.inf, *self.seasons[1:-1], np.inf], earliest, latest)
             for low, high in itertools.pairwise(np.unique(edges).tolist()):
-                times = np.array([min(low, self._seasons[-2]) - _LEAD_IN, high + _LEAD_OUT])
+                times = np.array([min(low, self.seasons[-2]) - _LEAD_IN, high + _LEAD_OUT])
                 first, last = np.clip((times - stream.start) / stream.cadence, 0, stream.size)
                 mergers = max(low - DAY / 4, earliest), min(high + DAY / 4, latest)
                 stretches.append(Stretch(kind, (int(first), int(last)), mergers))
@@ -260,13 +274,14 @@ class Observation:
 
         def build() -> Tiles:
             if stretch.mergers is None:
-                space = self.spaces[stretch.kind]
-                return Tiles(self.product(known), space, self.residual(sources))
+                product, space = self.product(known), self.spaces[stretch.kind]
+                return Tiles(product, space, gated(product, self.residual(sources), self.closed))
             part = self.residual_stream(sources).between(*stretch.samples)
             grid = self.grid_for(part, self.sharp)
             prior = self.job.sources.of(stretch.kind).prior | {"coalescence_time": stretch.mergers}
             curve = self.noise_curve(known, part.start + part.duration / 2)
             space = Space(self.waveforms[stretch.kind], prior, grid)
-            return Tiles(InnerProduct(grid, curve), space, grid.transform(part.strain))
+            product = InnerProduct(grid, curve)
+            return Tiles(product, space, gated(product, grid.transform(part.strain), self.closed))
 
         return self.keep("tiles", (stretch, sources, known), build)

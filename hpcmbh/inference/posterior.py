@@ -14,7 +14,7 @@ from hpcmbh.likelihood.model import source_at
 from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.angles import beside
 from hpcmbh.physics.parameters import Source
-from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, SIGMA, Noise, sources_of
+from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, SIGMA, Noise, sources_of
 from hpcmbh.search.polish import polish
 from hpcmbh.seeds import generator
 
@@ -63,18 +63,23 @@ def _interval(values: np.ndarray, ess: float, r_hat: float) -> dict[str, float]:
 
 def _sky_modes(space: Space, source: Source, rows: np.ndarray) -> np.ndarray:
     """Return the weight of each of `Space.sky_modes`, counted from the best fit's."""
-    longitude, height = space.position(source.shape)[-2:]
-    longitudes, heights = rows[:, POSITION + space.dimension - 2 : POSITION + space.dimension].T
-    modes = np.round((longitudes - longitude) / (np.pi / 2)) % 4 + 4 * (heights * height < 0)
-    return np.bincount(modes.astype(int), minlength=8) / len(rows)
+    modes = space.sky_mode_of(source_at(space, rows).shape, source.shape)
+    return np.bincount(modes, minlength=8) / len(rows)
 
 
-def _reference(observation: Observation, blocks: Sequence[Block]) -> tuple[float, float]:
+def reference_likelihood(observation: Observation, blocks: Sequence[Block]) -> tuple[float, float]:
     """Return the anchored best fits' ln L: with sigma at 1, and as the evidence has it."""
     anchored, free = blocks[0].anchored, blocks[-1].free
     product, residual = observation.product(anchored), observation.residual(anchored)
     power = product(observation.data, observation.data)
-    gain = weight = product.log_likelihood(observation.data, observation.data - residual)
+    # (d|h) - (h|h) / 2 is the sum of (d + r|h_i) / 2. Each term has its own block's noise, as the
+    # changes from it that the block samples do.
+    middle = (observation.data + residual) / 2
+    gain = weight = sum(
+        block.product(observation)(middle, observation.spectrum(anchored[index]))
+        for block in blocks
+        for index in block.members
+    )
     if observation.samples_level:
         weight = float(Noise(product.noise_power, power).marginal(np.array(gain)))
     for kind in observation.waveforms:
@@ -84,6 +89,35 @@ def _reference(observation: Observation, blocks: Sequence[Block]) -> tuple[float
             weight += lgamma(held + 1)
         weight += log(np.ptp(free.get(kind, (0, 0))) + 1) - log(high - low + 1)
     return gain, weight
+
+
+def _sigma_unit(observation: Observation) -> float:
+    return observation.job.noise.sigma if observation.job.noise.curve == "white" else 1.0
+
+
+def empty_posterior(observation: Observation) -> dict[str, Any]:
+    """Return the posterior of a model with no sources, whose draws are exact and independent."""
+    sample = observation.job.sample
+    each = -(-sample.effective_samples // sample.ladders)
+    chain, draw = np.divmod(np.arange(each * sample.ladders), each)
+    sigma = np.full(len(draw), observation.level([]) * _sigma_unit(observation))
+    posterior: dict[str, Any] = {
+        "method": sample.method,
+        "converged": True,
+        "ess": float(len(draw)),
+        "r_hat": 1.0,
+    }
+    if observation.samples_level:
+        samples = observation.product([]).noise_power
+        sigma *= np.sqrt(
+            samples / generator(observation.job.seed, "sigma").chisquare(samples, len(draw))
+        )
+        posterior["sigma"] = _interval(sigma, len(draw), 1.0)
+    return posterior | {
+        "source_count": {kind: np.ones(1) for kind in KINDS},
+        "draws": {"chain": chain, "draw": draw, "log_likelihood": 0 * sigma, "sigma": sigma},
+        "rows": {},
+    }
 
 
 def tabulate(
@@ -136,14 +170,13 @@ def tabulate(
             table = {"chain": owners // each, "draw": owners % each} | table
             tables[kind] = {name: column[by_draw] for name, column in table.items()}
 
-    gain, log_reference = _reference(observation, [sampled.block for sampled in blocks])
+    gain, log_reference = reference_likelihood(observation, [sampled.block for sampled in blocks])
     sigma = blocks[-1].draws[:, SIGMA]
     gains = gain + sum(sampled.draws[:, LOG_LIKELIHOOD] for sampled in blocks)
     chain, draw = np.divmod(np.arange(count), each)
     draws = {"chain": chain, "draw": draw, "log_likelihood": gains / sigma**2}
     posterior: dict[str, Any] = {"source_count": counts, "draws": draws, "rows": tables}
-    unit = job.noise.sigma if job.noise.curve == "white" else 1.0
-    draws["sigma"] = sigma * observation.level(anchored) * unit
+    draws["sigma"] = sigma * observation.level(anchored) * _sigma_unit(observation)
     if observation.samples_level:
         posterior["sigma"] = _interval(draws["sigma"], *blocks[-1].scores["sigma"][:, 0])
     return {

@@ -11,7 +11,7 @@ from hpcmbh.data.files.truths import read_truths
 from hpcmbh.data.noise_estimate import NoiseEstimate
 from hpcmbh.data.simulate import gaussian_noise
 from hpcmbh.data.stream import Stream
-from hpcmbh.inference.conventions import Curve, grid_of, merges_in_ramp, named_curve
+from hpcmbh.inference.conventions import Curve, fades, grid_of, named_curve
 from hpcmbh.inference.galaxy import Sky, series, spectrum_of
 from hpcmbh.job.schema import KINDS, Job, Simulation
 from hpcmbh.likelihood.exact import InnerProduct
@@ -33,9 +33,10 @@ Truth = tuple[Waveform, dict[str, float]]
 
 
 def _optimal_snr(job: Job, stream: Stream, curve: Curve, truth: Truth) -> float:
-    """Return a source's SNR as a run would measure it, which is with its merger unfaded."""
+    """Return a source's SNR as a run would measure it, with short ramps if long ones fade it."""
     harmonics = harmonics_of(*truth)
-    grid = grid_of(job, stream, sharp=merges_in_ramp(grid_of(job, stream), harmonics[0]))
+    usual, sharp = grid_of(job, stream), grid_of(job, stream, sharp=True)
+    grid = sharp if fades(usual, sharp, curve, harmonics[0]) else usual
     return float(np.linalg.norm(whitener(InnerProduct(grid, curve), harmonics)(harmonics)))
 
 

@@ -39,11 +39,11 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-_INTEGER = re.compile(r"[-+]?(0|[1-9][\d_]{0,30})$")
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,30})$")
 _FLOAT = re.compile(r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
 _Loader.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"))
 _Loader.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 
 
 @dataclass

@@ -5,7 +5,7 @@ from hpcmbh.physics.newtonian import NEWTONIAN
 from hpcmbh.physics.phenomd import PHENOMD
 from hpcmbh.physics.pn2 import PN2
 from hpcmbh.physics.tdi_white_dwarf import DRIFTING
-from hpcmbh.physics.waveform import Waveform
+from hpcmbh.physics.waveform import Waveform, look_up_kernels_afresh
 from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 
 CHANNELS = {"lisa-2007": ("I", "II"), "michelson": ("I",), "lisa": ("A", "E")}
@@ -22,6 +22,7 @@ def register(waveform: Waveform) -> None:
 
 def find_waveform(kind: str, name: str, detector: str) -> Waveform:
     """Return the waveform called ``name`` for this kind of source and detector."""
+    look_up_kernels_afresh()  # this is too slow to do at each of their calls
     usable = {w.name: w for w in WAVEFORMS if w.kind == kind and detector in w.detectors}
     if name not in usable:
         raise InputError(

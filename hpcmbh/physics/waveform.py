@@ -85,6 +85,11 @@ def _addresses(prepare: Any, follow: Any, evaluate: Any) -> tuple[int, int, int]
     return address(prepare, PREPARE), address(follow, FOLLOW), address(evaluate, EVALUATE)
 
 
+def look_up_kernels_afresh() -> None:
+    """Forget where the compiled kernels are, since a session may have edited their helpers."""
+    _addresses.cache_clear()
+
+
 @dataclass(frozen=True)
 class Waveform:
     """One signal model as one family of detectors sees it.

@@ -8,18 +8,23 @@ import numpy as np
 from hpcmbh.physics.angles import beside
 from hpcmbh.results.run import Run
 from hpcmbh.results.sources import DERIVED
+from hpcmbh.results.warnings import NOT_CONVERGED
 
 _SCALES = ("luminosity_distance", "amplitude")
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Counts of a campaign's data sets, and then of the sources in those that were analysed."""
+    """Counts of a campaign's data sets, and then of the sources in those that were analysed.
+
+    ``flagged`` data sets failed a check other than convergence.
+    """
 
     drawn: int
     analysed: int
     failed: int
     unconverged: int
+    flagged: int
     found: int
     missed: int
     spurious: int
@@ -39,6 +44,10 @@ class Calibration:
     combined: float
 
 
+def _is_flagged(run: Run) -> bool:
+    return any(warning.kind != NOT_CONVERGED for warning in run.warnings)
+
+
 def tally(campaign: Run) -> Tally:
     """Count what was found, missed and made up."""
     runs = campaign.injections.values()
@@ -48,6 +57,7 @@ def tally(campaign: Run) -> Tally:
         analysed=len(runs),
         failed=len(campaign.failures),
         unconverged=sum(run.converged is False for run in runs),
+        flagged=sum(map(_is_flagged, runs)),
         found=found,
         missed=sum(len(run.truths) for run in runs) - found,
         spurious=sum(len(run.sources) for run in runs) - found,
@@ -60,7 +70,7 @@ def calibration(campaign: Run) -> Calibration | None:
     untested = DERIVED + (_SCALES if campaign.job["data"].get("snr") else ())
     ranks = defaultdict(list)
     for run in campaign.injections.values():
-        for source, truth in run.matches.items() if run.sampled else ():
+        for source, truth in run.matches.items() if run.sampled and not _is_flagged(run) else ():
             draws, injected = run.draws(source), run.truths[truth]
             for name, value in injected.parameters.items():
                 if name not in untested and len(draws.get(name, ())):

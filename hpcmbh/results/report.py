@@ -208,6 +208,10 @@ def _catalogue(run: Run) -> Iterator[str | Table]:
         for index, row in enumerate(rows):
             area = plots.sky_area(run, index) if enough_draws(run, index) else None
             row.append("" if area is None else f"{float(f'{area:.2g}'):,g}")
+    if any(source.fit for source in run.sources):
+        headings.append("fit")
+        for source, row in zip(run.sources, rows, strict=True):
+            row.append("POOR" if source.fit == "poor" else "good")
     if rows:
         yield Table(headings, rows, [f"source-{source.index}" for source in run.sources])
         meaning = "medians and 90% intervals" if run.sampled else "best fits and 1σ Fisher errors"

@@ -129,6 +129,11 @@ class Run:
         }
 
     @property
+    def counted(self) -> bool:
+        """Whether the number of sources was sampled. A failed check holds it at those found."""
+        return self.sampled and bool(self.store["posterior"].get("counted", True))
+
+    @property
     def sigma(self) -> Interval | None:
         """The noise level's posterior, if the job sampled it."""
         group = self.store.get("posterior", {}).get("sigma")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcmbh.physics.angles import PERIODS as PERIODS
+from hpcmbh.physics.angles import PERIODS
 from hpcmbh.physics.names import UNITS, derived
 
 Values = dict[str, float]
@@ -69,6 +69,8 @@ class Source:
         self.at_prior_edge: list[str] = store.get("at_prior_edge", "").replace(",", " ").split()
         self.fisher_names: list[str] = store["fisher"]["names"].split(",")
         self.fisher_covariance: np.ndarray = store["fisher"]["covariance"]
+        self.fit: str | None = store.get("fit")
+        self.residual_snr: float | None = store.get("residual_snr")
         self.probability: float | None = store.get("probability")
 
     def __repr__(self) -> str:

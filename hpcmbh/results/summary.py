@@ -8,6 +8,9 @@ from typing import Any
 from hpcmbh.results.injections import calibration, tally
 from hpcmbh.results.run import Run, load
 from hpcmbh.results.sources import Source
+from hpcmbh.results.warnings import NOT_CONVERGED, convergence_figures
+
+_SHOWN_WARNINGS = 10  # of a campaign
 
 
 def summary(run: str | Path | Run) -> dict[str, Any]:
@@ -35,39 +38,44 @@ def summary(run: str | Path | Run) -> dict[str, Any]:
     return dict(_plain(brief))
 
 
-def verdict(run: Run) -> str:
-    """Say whether the run's results can be used, and what to do if they cannot."""
+def verdict(run: Run) -> list[str]:
+    """Say whether the run's results can be used, and what to do if they cannot, in paragraphs."""
     if not run.finished:
-        return "NOT FINISHED. If it is no longer running, run the same command to go on."
+        return ["NOT FINISHED. If it is no longer running, run the same command to go on."]
     if run.is_campaign:
         return _campaign_verdict(run)
+    if run.warnings:
+        count = len(run.warnings)
+        checks = "A check" if count == 1 else f"{count} checks"
+        return [
+            f"{checks} FAILED, so do not use these results as they are.",
+            *map(str, run.warnings),
+        ]
+    lines = ["Every check of the fit and the data passed."]
+    if "verdict" not in run.store:
+        lines = ["The version that made this run did not check its fit; run it afresh for that."]
     if not run.sampled:
-        return "The search is done. For posteriors, run the same command without --until."
-    posterior, targets = run.store["posterior"], run.job["sample"]
-    figures = (
-        f"the worst parameter has {posterior['ess']:.0f} effective samples "
-        f"(target {targets['effective_samples']}) and an R-hat of {posterior['r_hat']:.3f} "
-        f"(target {targets['r_hat']})"
-    )
-    if run.converged:
-        return f"Converged: {figures}."
-    return (
-        f"NOT CONVERGED: {figures}. Do not rely on the posteriors. To go on, run the same "
-        f"command with --set sample.max_steps={4 * targets['max_steps']}."
-    )
+        return [*lines, "The search is done. For posteriors, run the same command without --until."]
+    return [*lines, f"Converged: {convergence_figures(run.store['posterior'], run.job['sample'])}."]
 
 
-def _campaign_verdict(run: Run) -> str:
-    counts, words = tally(run), []
+def _campaign_verdict(run: Run) -> list[str]:
+    counts, lines = tally(run), []
     if counts.failed:
-        words.append(f"{counts.failed} data sets FAILED; run the same command to retry them.")
+        lines.append(f"{counts.failed} data sets FAILED; run the same command to retry them.")
     if counts.unconverged:
-        words.append(f"{counts.unconverged} data sets have NOT CONVERGED; raise sample.max_steps.")
-    return " ".join(words) or f"All {counts.analysed} data sets are done."
+        lines.append(f"{counts.unconverged} data sets have NOT CONVERGED; raise sample.max_steps.")
+    if counts.flagged:
+        lines.append(
+            f"{counts.flagged} data sets FAILED A CHECK, and are left out of the P-P test."
+        )
+        lines += [str(own) for own in run.warnings if own.kind != NOT_CONVERGED][:_SHOWN_WARNINGS]
+    return lines or [f"All {counts.analysed} data sets are done."]
 
 
 def _source(source: Source) -> dict[str, Any]:
     brief: dict[str, Any] = {"kind": source.kind, "snr": source.snr, "mle": source.mle}
+    brief |= {"waveform": source.waveform, "fit": source.fit, "residual_snr": source.residual_snr}
     if source.posterior:
         brief["posterior"] = {name: asdict(x) for name, x in source.posterior.items()}
         brief["probability"] = source.probability

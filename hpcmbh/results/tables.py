@@ -33,9 +33,8 @@ def print_summary(run: Run) -> None:
         console.width = _LOG_WIDTH
     for part in campaign_lines(run) if run.is_campaign else _analysis(run):
         console.print(part, soft_wrap=not isinstance(part, Table))
-    console.print(
-        Text(verdict(run), style="bold green" if run.complete else "bold red"), soft_wrap=True
-    )
+    for line in verdict(run):
+        console.print(Text(line, "bold green" if run.complete else "bold red"), soft_wrap=True)
 
 
 def rounded(value: float, error: float) -> str:
@@ -59,6 +58,8 @@ def _analysis(run: Run) -> Iterator[RenderableType]:
 def run_lines(run: Run) -> Iterator[RenderableType]:
     """Say what a searched data set shows as a whole."""
     yield f"{run.path}: {_counted(len(run.sources), 'source')} found."
+    if epoch := run.job.get("mission_epoch"):
+        yield f"Times are mission time; add {epoch:.12g} s for the data file's own axis."
     for truth in run.missed:
         yield f"Not found: an injected {KIND_NAMES[truth.kind]} of SNR {truth.snr:.1f}."
     for kind, ranges in run.widened.items():
@@ -77,9 +78,11 @@ def run_lines(run: Run) -> Iterator[RenderableType]:
             f"Residual: chi-squared {search['residual_chi_squared']:.0f}; noise alone gives "
             f"{search['residual_expected']:.0f} +/- {search['residual_sigma']:.0f}."
         )
+    if run.sampled and not run.counted:
+        yield "Since a check failed, the number of sources was held at those found."
     for kind, counts in run.source_count.items():
         fewest, most = run.job["sources"][kind]["count"]
-        if fewest < most:
+        if fewest < most and run.counted:
             likely = ", ".join(f"P({n}) = {p:.3f}" for n, p in counts.items() if p >= 5e-4)
             detected = sum(source.kind == kind for source in run.sources)
             faint = sum(p for n, p in counts.items() if n > detected) > 0.05
@@ -106,7 +109,9 @@ def source_lines(source: Source, truth: Truth | None) -> Iterator[RenderableType
         facts[-1] += f" (injected {truth.snr:.1f})"
     if source.chains:
         facts.append(f"{source.chains_agreeing} of {source.chains} search chains agree")
-    if source.probability is not None:
+    if source.fit == "poor":
+        facts.append(f"POOR FIT (residual SNR {source.residual_snr:.1f})")
+    elif source.probability is not None:
         facts.append(f"probability {source.probability:.3f}")
     yield Text(f"Source {source.index}: {', '.join(facts)}", style="bold")
     yield _parameters(source, truth)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+NOT_CONVERGED = "not-converged"
+
 
 @dataclass(frozen=True)
 class RunWarning:
@@ -45,7 +47,7 @@ def convergence_figures(posterior: Mapping[str, Any], targets: Mapping[str, Any]
 def unconverged(posterior: Mapping[str, Any], targets: Mapping[str, Any]) -> RunWarning:
     """Return the warning for a posterior that stopped short of the job's targets."""
     return RunWarning(
-        "not-converged",
+        NOT_CONVERGED,
         f"NOT CONVERGED: {convergence_figures(posterior, targets)}. Do not rely on the posteriors. "
         f"To go on, run the same command with --set sample.max_steps={4 * targets['max_steps']}.",
     )

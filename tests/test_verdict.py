@@ -1,0 +1,163 @@
+"""Runs on data that break the model: they invent nothing, fail their verdict, and say why."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from flaws import blind_job, kicked_stream, noisy_stream
+
+import hpcmbh
+from hpcmbh.campaign import analysis_observer
+from hpcmbh.campaign.analysis import analyse
+from hpcmbh.campaign.analysis_plan import distinct_peaks
+from hpcmbh.campaign.runner import Runner
+from hpcmbh.cli import main
+from hpcmbh.data.files import write_stream
+from hpcmbh.inference import simulation
+from hpcmbh.inference.blocks import Block
+from hpcmbh.inference.observation import Observation
+from hpcmbh.inference.posterior import reference_likelihood
+from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.job.resolve import resolve
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.phenomd import PHENOMD
+from hpcmbh.physics.pn2 import PN2
+
+DAY = 86400
+BINARY = {"chirp_mass": 1e6, "mass_ratio": 0.25, "coalescence_time": 2e5, "psi": 0.4, "phase": 1.0}
+BINARY |= {"ecliptic_longitude": 1.0, "ecliptic_latitude": 0.3, "luminosity_distance": 5e4}
+BINARY |= {"chi_1": 0.2, "chi_2": 0.0, "inclination": 1.1}
+
+
+def searched(stream, *overrides):
+    results = analyse(blind_job("search.chains=4", *overrides), stream, Runner(), "search")
+    return list(results["sources"].values()), list(results["warnings"].values())
+
+
+def with_signals(stream, *signals):
+    """Add signals, each a binary's parameters, an order m and the share of its amplitude."""
+    frequencies = np.fft.rfftfreq(8 * stream.size, stream.cadence)
+    band = (frequencies > 1e-4) & (frequencies < 0.03)
+    settings = Observation(blind_job(), stream).grid.settings
+    spectrum = np.zeros((2, len(band)), complex)
+    for parameters, m, share in signals:
+        source, scaled = Source.from_parameters(PHENOMD, parameters), 2 / m * frequencies[band]
+        phase = PHENOMD.rows(source.shape, settings, scaled, 1)[0]
+        spectrum[:, band] += (
+            share * source.analytic(settings, scaled, 2) * np.exp(1j * (m / 2 - 1) * phase)
+        )
+    series = np.fft.irfft(spectrum / stream.cadence)[:, : stream.size]
+    return dataclasses.replace(stream, strain=stream.strain + series)
+
+
+def test_a_glitch_is_no_binary_and_every_output_says_so(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_stream("kick.h5", kicked_stream(noisy_stream(1), 3e5, 20))
+    run = ["run", "ldc", "--data", "kick.h5", "-o", "run", "-n", "1", "--set", "search.chains=4"]
+    assert main([*run, "--until", "search"]) == 3
+    assert main(run) == 3 and main(run) == 3  # the second finds it finished
+    assert "BURST" in capsys.readouterr().out
+
+    assert main(["summary", "run", "--json"]) == 0
+    brief = json.loads(capsys.readouterr().out)
+    (warning,) = brief["warnings"]
+    assert not brief["complete"] and not brief["sources"]
+    assert warning["kind"] == "burst" and warning["time"] == pytest.approx(3e5, abs=1000)
+    assert hpcmbh.load("run").warnings[0].message == warning["message"]
+    for line in ("summary run", "status run", "export run -o draws.csv"):
+        assert main(line.split()) == 0
+        assert "BURST" in "".join(capsys.readouterr())
+    page = hpcmbh.report("run").read_text()
+    assert page.index('class="verdict">') < page.index("BURST") < page.index("<nav>")
+
+
+def test_a_fainter_binary_is_still_found_beside_a_loud_glitch():
+    stream = with_signals(kicked_stream(noisy_stream(2), 4e5, 2000), (BINARY, 2, 0.2))
+    (source,), (warning,) = searched(stream)
+    assert source["fit"] == "good" and warning["kind"] == "burst"
+    assert source["mle"]["chirp_mass"] == pytest.approx(1e6, rel=0.05)
+
+
+def test_a_binary_with_harmonics_is_one_poor_fit():
+    stream = with_signals(noisy_stream(3), (BINARY, 2, 1), (BINARY, 3, 0.2), (BINARY, 4, 0.06))
+    (source,), (warning,) = searched(stream)
+    assert source["fit"] == "poor" and source["residual_snr"] > 20
+    assert warning["source"] == 0 and "1.5 times its frequency" in warning["message"]
+
+
+def test_two_mergers_an_hour_apart_are_two_good_fits():
+    other = BINARY | {"chirp_mass": 2e6, "coalescence_time": 203_600, "ecliptic_longitude": 4.0}
+    sources, warnings = searched(with_signals(noisy_stream(4), (BINARY, 2, 1), (other, 2, 0.5)))
+    assert [source["fit"] for source in sources] == ["good", "good"] and not warnings
+
+
+def test_louder_noise_gives_no_binaries():
+    stream = noisy_stream(5)
+    louder = dataclasses.replace(stream, strain=stream.strain * (1 + (stream.times > 3 * DAY)))
+    sources, (warning,) = searched(louder)
+    assert not sources and warning["kind"] == "noise-level" and "rises" in warning["message"]
+
+
+def test_a_loop_that_reaches_its_cap_says_so(monkeypatch):
+    monkeypatch.setattr(analysis_observer, "_MOST_REVISIONS", 0)
+    stream = with_signals(noisy_stream(6), (BINARY, 2, 0.2))
+    sources, warnings = searched(stream, "sources.mbhb.prior.total_mass=[1e5, 2.9e6]")
+    (capped,) = [own for own in warnings if "cap of revisions" in own["message"].lower()]
+    assert capped["kind"] == "cap-reached" and "total_mass" in capped["message"]
+
+
+def test_a_campaign_counts_flagged_data_sets_apart(tmp_path, monkeypatch):
+    def with_a_fill(job, index):
+        stream, truths = simulate_job(job, index)
+        stream.strain[:, 100 : 100 + 10 * index] = 0
+        return stream, truths
+
+    monkeypatch.setattr(simulation, "simulate_job", with_a_fill)
+    sources = {"mbhb": {"count": 0}, "dwd": {"prior": {"frequency": [1e-3, 2e-3]}}}
+    data = {"duration": 1e5, "cadence": 100, "draw": 3, "snr": 30}
+    job = {"detector": "michelson", "data": data, "sources": sources, "search": {"chains": 2}}
+    run = hpcmbh.load(hpcmbh.run(job, tmp_path, workers=1, until="search"))
+    brief = hpcmbh.summary(run)
+    assert brief["injections"]["flagged"] == 2 and not brief["complete"]
+    assert {warning["injection"] for warning in brief["warnings"]} == {1, 2}
+
+
+def test_peaks_are_told_apart_whatever_the_epoch():
+    def peak(time):
+        return 20.0, Source.from_parameters(PHENOMD, BINARY | {"coalescence_time": time})
+
+    for start in (0, 1e8):
+        peaks = [peak(start + time) for time in (1, 100, 2e4)]
+        assert len(distinct_peaks(peaks, 6 * DAY)) == 2
+
+
+@pytest.fixture(scope="module")
+def seasons():
+    """Half a year of noise that is nine times as strong in its second half, and an early merger."""
+    merger = BINARY | {"chirp_mass": 3e6, "coalescence_time": 45 * DAY}
+    del merger["chi_1"], merger["chi_2"]
+    data = {"duration": 180 * DAY, "cadence": 400, "injections": [merger]}
+    job = resolve({"noise": {"curve": "lisa-2007", "level": "estimated"}, "data": data})[0]
+    stream, source = simulate_job(job)[0], Source.from_parameters(PN2, merger)
+    stream.strain[:] *= 1 + 2 * np.clip(stream.times / (30 * DAY) - 3, 0, 1)
+    job.noise.curve = "estimate"
+    return Observation(job, stream), source
+
+
+def test_an_inspiral_along_time_gets_its_season_s_noise(seasons):
+    observation, source = seasons
+    spectrum = observation.spectrum(source)
+    own, named = observation.product([source], [source]), observation.curve
+    expected = dataclasses.replace(own, psd=named).snr(spectrum)
+    assert own.snr(spectrum) == pytest.approx(expected, rel=0.05)
+    assert observation.product([source]).snr(spectrum) < 0.5 * expected
+
+
+def test_the_evidence_is_relative_to_the_noise_that_its_block_samples_in(seasons):
+    observation, source = seasons
+    block = Block([source], [0])
+    expected = block.product(observation).log_likelihood(
+        observation.data, observation.spectrum(source)
+    )
+    assert reference_likelihood(observation, [block])[0] == pytest.approx(expected)
