@@ -116,3 +116,10 @@ FLAWS = {
     "redder": (redder, "noise-level"),
     "gain": (lambda t, xyz, at: xyz * np.array([[1], [2], [1]]), "noise-level"),
 }
+
+
+def spoilt(stream, flaw, at=3e5):
+    """Return a stream of A, E and T with one of the flaws."""
+    xyz = XYZ_TO_AET.T @ np.vstack([stream.strain, stream.null])
+    aet = XYZ_TO_AET @ FLAWS[flaw][0](stream.times, xyz, at)
+    return dataclasses.replace(stream, strain=aet[:2], null=aet[2])

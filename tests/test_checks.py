@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from flaws import FLAWS, XYZ_TO_AET, blind_job, noisy_stream
+from flaws import FLAWS, blind_job, noisy_stream, spoilt
 from scipy import stats
 
 from hpcmbh.data.stream import Stream
@@ -108,12 +108,6 @@ def verdict(stream, sources=(), noise=None):
     known = Suspicions(find_fills(stream, 1e-4), [], [0.0] * len(sources), 8.0)
     record = judge(observed(stream, noise), sources, known)
     return list(record["sources"].values()), list(record["warnings"].values())
-
-
-def spoilt(stream, flaw, at=AT):
-    xyz = XYZ_TO_AET.T @ np.vstack([stream.strain, stream.null])
-    aet = XYZ_TO_AET @ FLAWS[flaw][0](stream.times, xyz, at)
-    return dataclasses.replace(stream, strain=aet[:2], null=aet[2])
 
 
 def with_signal(stream, *sources):
