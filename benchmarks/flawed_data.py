@@ -20,7 +20,7 @@ import hpcmbh
 from hpcmbh.data.files import read_stream, write_stream
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from flaws import FLAWS, spoilt  # noqa: E402
+from flaws import FLAWS, spoilt
 
 _SAME_MERGER = 2e4  # s
 
@@ -58,7 +58,7 @@ def main():
             outcomes.append((listed, FLAWS[flaw][1] in kinds, bool(kinds), seconds / clean))
             print(
                 f"  {'right' if all(outcomes[-1][:2]) else 'WRONG'} {flaw} at {at:.0f} s: "
-                f"{len(found)} of {len(mergers)} binaries, {kinds}, {seconds / clean:.2f} of the time",
+                f"{len(found)} of {len(mergers)} binaries, {kinds}, {seconds / clean:.2f} as long",
                 flush=True,
             )
     listed, named, failed, ratios = np.transpose(outcomes)

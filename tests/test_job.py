@@ -198,7 +198,7 @@ def test_a_job_as_an_editor_saves_it(resolve_text):
 
 def test_numbers_and_text_are_told_apart():
     values, _ = parse_yaml("[5e6, 1E-3, 010, 1_000, 12:00:00, 2030-01-01]", "text")
-    assert values == [5e6, 1e-3, "010", 1000, "12:00:00", "2030-01-01"]
+    assert values == [5e6, 1e-3, "010", "1_000", "12:00:00", "2030-01-01"]
 
 
 def test_units_agree_with_astropy():

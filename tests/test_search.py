@@ -99,9 +99,10 @@ def test_two_fits_are_merged_only_if_they_are_one_signal(apart):
         "case-a", overrides={"data.injections": [given.parameters, other], "search.chains": 2}
     )[0]
     search = Search(job, simulate_job(job)[0], Runner())
-    search.thresholds, search._lookalikes = {"mbhb": 32.0}, (0, 1)
+    search.thresholds["mbhb"] = 32.0
     search.detections = [
         Detection(Source.from_parameters(PN2, own)) for own in (given.parameters, other)
     ]
+    search._lookalikes = set(search.detections)
     search._challenge(search.observation.stretches(), 1)
     assert len(search.detections) == (2 if apart else 1)

@@ -1,5 +1,6 @@
 """Which job a run folder belongs to. Another job is refused, and a larger one extends it."""
 
+import copy
 import hashlib
 import os
 from dataclasses import fields, replace
@@ -67,10 +68,12 @@ def manifest_of(job: Job, stream: Stream | None, until: str | None) -> Manifest:
 
 def _as_if_by(other: Manifest, manifest: Manifest) -> Manifest:
     """Return a manifest as the other's version of hpcmbh would have it."""
-    inputs = {**manifest.inputs, "hpcmbh": other.version}
-    if other.version == "0.1.0":  # it did not read T
+    inputs, job = {**manifest.inputs, "hpcmbh": other.version}, copy.deepcopy(manifest.job)
+    if other.version == "0.1.0":  # it did not read T, and a campaign widened no prior
         inputs.pop(_NULL, None)
-    return replace(manifest, inputs=inputs)
+        for population in job["sources"].values() if manifest.injection_count else ():
+            population["widen"] = []
+    return replace(manifest, job=job, inputs=inputs)
 
 
 def _refuse_conflicts(folder: Path, there: Manifest, here: Manifest, *, finished: bool) -> None:

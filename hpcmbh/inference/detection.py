@@ -25,8 +25,8 @@ _REFIT_CYCLES, _SETTLED_GAIN = 12, 0.05
 # A fit leaves a prior on the scale that may widen, and so widens it, only to gain this much ln L.
 # Nearly degenerate amplitudes can fit noise with too large a scale, for less.
 _LEEWAY = 3.0
-# It leaves any other only if that is ten standard deviations from the data. Held to such a prior,
-# a loud source could fit worse than none, and be lost without a word.
+# It leaves any other only if that is ten standard deviations from the data, and would cost a quarter
+# of its ln L. Held to such a prior, a loud source could fit worse than none, and be lost.
 _CONTRADICTED = 50.0
 
 
@@ -104,7 +104,8 @@ def fit(
             before = product.log_likelihood(residual, observation.spectrum(start))
             kind, scale = start.waveform.kind, start.waveform.scale_name
             widens = scale in (observation.job.sources.of(kind).widen or ())
-            space, leeway = observation.spaces[kind], _LEEWAY if widens else _CONTRADICTED
+            space = observation.spaces[kind]
+            leeway = _LEEWAY if widens else max(_CONTRADICTED, before / 4)
             sources[i] = polish(product, space, residual, start, rng, rough, leeway)
             gain = product.log_likelihood(residual, observation.spectrum(sources[i]))
             residual -= observation.spectrum(sources[i])
