@@ -14,10 +14,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from scipy import stats
 
-from hpcmbh.campaign.analysis import analyse
+from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 
 # The distances are chosen so that faint and loud sources are both common.

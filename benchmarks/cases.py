@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 
 HOUR, DAY, YEAR = 3600.0, 86400.0, 365.25 * 86400

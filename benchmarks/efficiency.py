@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 
 from hpcmbh.campaign import launcher, signals
-from hpcmbh.campaign.analysis import analyse
+from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.analysis_ladders import ladder_round, resident_rung
 from hpcmbh.campaign.run import open_pool
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.inference.detection import search_chain
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.sampling.ladder import run_round
 from hpcmbh.store.tasks import TaskStore

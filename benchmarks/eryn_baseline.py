@@ -19,10 +19,10 @@ def ess_per_second(measured, steps=3000):
     from eryn.prior import ProbDistContainer, uniform_dist
     from eryn.utils.utility import get_acf
 
-    space, rows = measured.observation.spaces["mbhb"], sources_of(measured.ladders.draws(500))[1]
-    size = space.dimension
+    prior, rows = measured.observation.priors["mbhb"], sources_of(measured.ladders.draws(500))[1]
+    size = prior.dimension
     rows = rows[rows[:, POSITION + size - 1] * np.median(rows[:, POSITION + size - 1]) > 0]
-    named = source_at(space, rows).parameters()
+    named = source_at(prior, rows).parameters()
     extrinsic = named["luminosity_distance"], np.cos(named["inclination"]), named["psi"]
     points = np.column_stack([rows[:, POSITION : POSITION + size], *extrinsic, named["phase"]])
 
@@ -33,7 +33,7 @@ def ess_per_second(measured, steps=3000):
             (1 + hands * cosine) ** 2 / 4 / distance * np.exp(1j * (phase + 2 * psi * hands))
         ).view(float)
         positions = np.pad(x[:, :size], ((0, 0), (0, AMPLITUDES - POSITION - size)))
-        q, log_prior = quadratics(measured.model, 0, positions), space.inspect(positions)[1]
+        q, log_prior = quadratics(measured.model, 0, positions), prior.inspect(positions)[1]
         square = np.einsum("ki,kij,kj->k", a, q[:, 4:20].reshape(-1, 4, 4), a)
         values = np.sum(a * q[:, :4], axis=1) - square / 2 + q[:, 20] + log_prior
         return np.where(np.isfinite(values), values, -1e300)

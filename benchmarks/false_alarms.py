@@ -14,8 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from measuring import Stopwatch
 
-from hpcmbh.campaign.analysis import analyse
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.analysis import analyse
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 
 _TDI = ["data={duration: 12 d, cadence: 15}", "noise={curve: sangria, level: estimated}"]

@@ -8,8 +8,8 @@ import numpy as np
 from hpcmbh.campaign.analysis_sampling import Sampling
 from hpcmbh.campaign.analysis_search import Search
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.inference.blocks import block_model
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.blocks import block_model
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.inference.verification import likelihood_errors
 from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import quadratics

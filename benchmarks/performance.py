@@ -22,7 +22,7 @@ from ldc_blind import blind
 from scoring import score
 
 import hpcmbh
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.results.sources import Truth
 

@@ -17,7 +17,7 @@ from measuring import PHENOMD
 from scipy import stats
 
 import hpcmbh
-from hpcmbh.inference.observation import Observation
+from hpcmbh.pipeline.observation import Observation
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.names import symmetric_mass_ratio
 from hpcmbh.physics.waveform import SHAPE_NAMES
@@ -25,12 +25,12 @@ from hpcmbh.physics.waveform import SHAPE_NAMES
 OUR_ESS = 20_000
 
 
-def sky_modes(space, draws, truth):
+def sky_modes(prior, draws, truth):
     """Return the weights of the eight sky modes, counted from the truth's."""
     table = pd.concat([pd.DataFrame([truth]), draws])
     table["symmetric_mass_ratio"] = symmetric_mass_ratio(table["mass_ratio"])
     shapes = table.reindex(columns=SHAPE_NAMES, fill_value=0.0).to_numpy(float)
-    longitudes, heights = np.array([space.position(shape)[-2:] for shape in shapes]).T
+    longitudes, heights = np.array([prior.position(shape)[-2:] for shape in shapes]).T
     modes = np.round((longitudes - longitudes[0]) / (np.pi / 2)) % 4 + 4 * (
         heights * heights[0] < 0
     )
@@ -49,7 +49,7 @@ def main():
         longer = {"sample.effective_samples": OUR_ESS}
         run = hpcmbh.load(hpcmbh.run(PHENOMD, folder, overrides=longer))
         ours, truth = pd.DataFrame(run.draws(0)), run.truths[0].parameters
-        space = Observation(resolve(PHENOMD)[0], run.data).spaces["mbhb"]
+        prior = Observation(resolve(PHENOMD)[0], run.data).priors["mbhb"]
     names = list(theirs)
     theirs["mass_ratio"] = theirs["mass_2"] / theirs["mass_1"]
     theirs["chirp_mass"] = (

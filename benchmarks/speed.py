@@ -13,7 +13,7 @@ from commands import Row
 from measuring import ONE_SOURCE, PHENOMD, WHITE_DWARF, Measured, microseconds
 
 from hpcmbh.campaign.launcher import one_thread
-from hpcmbh.inference.observation import Stretch
+from hpcmbh.pipeline.observation import Stretch
 from hpcmbh.likelihood.model import Member, Model
 from hpcmbh.search.annealer import fits
 from hpcmbh.search.schedules import run_chain
@@ -40,7 +40,7 @@ def search():
     yield Row("Case A: one F-statistic in plain NumPy", f"{1e3 * baseline:.1f} ms")
 
     tiles, best = a.observation.tiles(Stretch("mbhb", (0, a.stream.size)), []), a.search.sources[0]
-    model, position = Model([Member.free(tiles, 0.0)]), tiles.space.position(best.shape)
+    model, position = Model([Member.multirate(tiles, 0.0)]), tiles.prior.position(best.shape)
     inverse_psd = tiles.product.inverse_psd(np.fft.rfftfreq(65536, a.stream.cadence))
     exact = numpy_f_statistic.f_statistic(
         best.parameters(), a.stream.times, a.stream.strain, inverse_psd, 65536

@@ -15,7 +15,7 @@ from hpcmbh.output import check_suffix
 from hpcmbh.results.run import Run
 
 if TYPE_CHECKING:
-    from hpcmbh.inference.exact import Likelihood
+    from hpcmbh.pipeline.user_likelihood import Likelihood
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def simulate(
     ``injection`` picks one data set of an injection campaign, counting from 0. A file that exists
     is replaced only with ``overwrite``.
     """
-    from hpcmbh.inference.simulation import simulate_job
+    from hpcmbh.simulation.simulate import simulate_job
 
     if output is not None:
         check_suffix(Path(output), SUFFIXES)
@@ -86,7 +86,7 @@ def likelihood_of(
 
     A run's noise, if it was estimated or sampled, is what the run's sources leave.
     """
-    from hpcmbh.inference.exact import Likelihood
+    from hpcmbh.pipeline.user_likelihood import Likelihood
 
     if isinstance(job, Run):
         if data is not None or seed is not None or overrides:

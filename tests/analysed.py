@@ -1,9 +1,9 @@
 """Run the science pipeline in this process, for the tests of what it finds."""
 
-from hpcmbh.campaign.analysis import analyse
+from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.inference.observation import Observation
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
 

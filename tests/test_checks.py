@@ -8,8 +8,8 @@ from flaws import FLAWS, blind_job, noisy_stream, spoilt
 from scipy import stats
 
 from hpcmbh.data.stream import Stream
-from hpcmbh.inference.judging import judge, vet
-from hpcmbh.inference.observation import Observation
+from hpcmbh.pipeline.judging import judge, vet
+from hpcmbh.pipeline.observation import Observation
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.grid import Grid
 from hpcmbh.physics.parameters import Source

@@ -12,10 +12,10 @@ from scipy import stats
 from stored_runs import BLACK_HOLES, WHITE_DWARFS, sampled, searched, store, truth
 
 import hpcmbh
-from hpcmbh.inference.conventions import grid_of
+from hpcmbh.noise.window import grid_of
 from hpcmbh.job.schema import Job
-from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.registry import find_waveform
+from hpcmbh.priors.prior import Prior
 
 PYTHON = Path(__file__).parents[1] / ".venv-consumers/bin/python"
 needs_consumers = pytest.mark.skipif(
@@ -81,13 +81,13 @@ def test_bilbys_priors_are_those_that_the_sampler_draws_from(tmp_path, source):
 
     job, kind = Job.model_validate(run.job), source[0]
     population = job.sources.of(kind)
-    space = Space(
+    prior = Prior(
         find_waveform(kind, population.waveform, "lisa"),
         population.prior | widened if kind == "mbhb" else population.prior,
         grid_of(job, hpcmbh.simulate(job)),
     )
     rng = np.random.default_rng(0)
-    draws = [space.draw_source(rng).parameters(rng) for _ in range(3000)]
+    draws = [prior.draw_source(rng).parameters(rng) for _ in range(3000)]
     assert len(keys) == len(source[1]) + 1
     for name in set(keys) - {"sigma"}:
         assert stats.kstest([own[name] for own in draws], result.priors[name].cdf).pvalue > 1e-5

@@ -7,8 +7,8 @@ import hpcmbh
 from hpcmbh.campaign.galaxy import prepare_galaxy
 from hpcmbh.campaign.run import open_pool
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.inference import galaxy
-from hpcmbh.inference.simulation import sky_of
+from hpcmbh.simulation import galaxy
+from hpcmbh.simulation.simulate import sky_of
 from hpcmbh.physics import galaxy as population
 from hpcmbh.physics.constants import YEAR
 from hpcmbh.physics.noise import noise_psd

@@ -9,9 +9,9 @@ from scipy import stats
 
 from hpcmbh.data.decimate import PASSBAND, decimated
 from hpcmbh.data.stream import Stream
-from hpcmbh.inference.blocks import Block, block_model, build_nodes
-from hpcmbh.inference.observation import Observation, Stretch
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.blocks import Block, block_model, build_nodes
+from hpcmbh.pipeline.observation import Observation, Stretch
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.inference.verification import strays
 from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
@@ -46,24 +46,24 @@ def noise_only(name):
     given, kind = JOBS[name]
     job = resolve(given, overrides=["data.injections=[]", "noise.level=fixed"])[0]
     observation = Observation(job, simulate_job(job)[0])
-    return observation, observation.spaces[kind]
+    return observation, observation.priors[kind]
 
 
-def drawn(observation, space, rng, snr):
+def drawn(observation, prior, rng, snr):
     """A prior draw that merges well inside the data, or after them."""
     while True:
-        source = space.draw_source(rng)
-        if space.waveform.kind == "dwd" or source.shape[COALESCENCE_TIME] > space.grid.start + 3e4:
+        source = prior.draw_source(rng)
+        if prior.waveform.kind == "dwd" or source.shape[COALESCENCE_TIME] > prior.grid.start + 3e4:
             source.amplitudes[:] *= snr / observation.product([]).snr(
                 observation.grid.spectrum(source)
             )
             return source
 
 
-def row_of(space, source, group=0):
+def row_of(prior, source, group=0):
     row = np.zeros(SOURCE_SIZE)
     row[GROUP], row[AMPLITUDES:POWER] = group, source.amplitudes
-    row[POSITION : POSITION + space.dimension] = space.position(source.shape)
+    row[POSITION : POSITION + prior.dimension] = prior.position(source.shape)
     return row
 
 
@@ -76,13 +76,13 @@ def terms(model, row, others=None):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_tiles_follow_the_exact_inner_products_across_the_prior(name):
-    observation, space = noise_only(name)
+    observation, prior = noise_only(name)
     product, rng = observation.product([]), np.random.default_rng(1)
-    tiles = observation.tiles(Stretch(space.waveform.kind, (0, 0)), [])
-    model, errors = Model([Member.free(tiles, 0.0, count=(0, 2))]), []
+    tiles = observation.tiles(Stretch(prior.waveform.kind, (0, 0)), [])
+    model, errors = Model([Member.multirate(tiles, 0.0, count=(0, 2))]), []
     for _ in range(30):
-        source = drawn(observation, space, rng, 1.0)
-        row = row_of(space, source)
+        source = drawn(observation, prior, rng, 1.0)
+        row = row_of(prior, source)
         linear, square, _ = terms(model, row)
         beside = terms(model, row, row[None])[0]
         exact = product(observation.data, observation.grid.spectrum(source))
@@ -93,11 +93,11 @@ def test_tiles_follow_the_exact_inner_products_across_the_prior(name):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
-    quiet, space = noise_only(name)
+    quiet, prior = noise_only(name)
     rng = np.random.default_rng(2)
-    first = drawn(quiet, space, rng, 150.0)
-    while not space.allows_scale(first):
-        first = drawn(quiet, space, rng, 150.0)
+    first = drawn(quiet, prior, rng, 150.0)
+    while not prior.allows_scale(first):
+        first = drawn(quiet, prior, rng, 150.0)
     nudge = np.array([0, 0, 0, 0, 3000.0, 2e-7, 0, 0.3, 0]) * (first.shape != 0)
     sources = [first, Source(first.waveform, first.shape + nudge, first.amplitudes[::-1].copy())]
     strain = quiet.stream.strain + quiet.grid.series(sources)
@@ -111,7 +111,7 @@ def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
         rows[:, GROUP] = 0, 1
         parts = [terms(model, row, rows[:i]) for i, row in enumerate(rows)]
         fast = sum(linear - square / 2 + offset for linear, square, offset in parts)
-        change = sum(observation.grid.spectrum(source_at(space, row)) for row in rows) - references
+        change = sum(observation.grid.spectrum(source_at(prior, row)) for row in rows) - references
         # These draws are four times hotter than the posterior.
         assert fast == pytest.approx(
             product.log_likelihood(observation.data - references, change), abs=0.1
@@ -120,8 +120,8 @@ def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
 
 @pytest.mark.parametrize("coarse", [False, True])
 def test_draws_that_the_nodes_cannot_represent_are_found_however_few(coarse):
-    quiet, space = noise_only("phenomd")
-    source = drawn(quiet, space, np.random.default_rng(9), 300.0)
+    quiet, prior = noise_only("phenomd")
+    source = drawn(quiet, prior, np.random.default_rng(9), 300.0)
     stream = dataclasses.replace(quiet.stream, strain=quiet.grid.series([source]))
     observation, block = (
         Observation(quiet.job, stream),
@@ -129,27 +129,27 @@ def test_draws_that_the_nodes_cannot_represent_are_found_however_few(coarse):
     )
     nodes = build_nodes(observation, block)
     chain = Chain(block_model(observation, block, nodes))
-    rows = np.vstack([nodes["patches"]["0"]["starts"][:20], *[row_of(space, source)] * 2000])
+    rows = np.vstack([nodes["patches"]["0"]["starts"][:20], *[row_of(prior, source)] * 2000])
     draws = np.array([chain.place(row[None]).copy() for row in rows])
     assert list(strays(observation, block, nodes, draws)) == ["0"] * coarse
 
 
 def test_a_plateau_does_not_depend_on_the_group_that_its_rows_came_from():
-    observation, space = noise_only("phenomd")
-    source, spreads = drawn(observation, space, np.random.default_rng(9), 50.0), []
+    observation, prior = noise_only("phenomd")
+    source, spreads = drawn(observation, prior, np.random.default_rng(9), 50.0), []
     for group in (0, 1):
-        row = row_of(space, source, group)
+        row = row_of(prior, source, group)
         row[POWER] = 50.0**2
         rng = np.random.default_rng(0)
-        spreads.append(plateau(observation.product([]), space, source, row[None], rng))
+        spreads.append(plateau(observation.product([]), prior, source, row[None], rng))
     assert np.array_equal(*spreads) and np.ptp(spreads[0][:, POSITION]) > 0
 
 
 def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():
-    observation, space = noise_only("phenomd")
+    observation, prior = noise_only("phenomd")
     grid, product, rng = observation.grid, observation.product([]), np.random.default_rng(3)
     for time in grid.start + np.array([1e4, 1e5, 5e5, grid.end - grid.start - 8e3, 2e6]):
-        source = space.draw_source(rng)
+        source = prior.draw_source(rng)
         source.shape[COALESCENCE_TIME] = time
         spectrum = grid.spectrum(source)
         assert product.snr(spectrum - grid.transform(grid.series([source]))) < 2e-4 * product.snr(
@@ -158,9 +158,9 @@ def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():
 
 
 def test_a_merger_long_after_the_data_does_not_wrap_round_into_them():
-    observation, space = noise_only("phenomd")
+    observation, prior = noise_only("phenomd")
     grid, product = observation.grid, observation.product([])
-    source = space.draw_source(np.random.default_rng(6))
+    source = prior.draw_source(np.random.default_rng(6))
     snrs = []
     for spans in np.arange(1.2, 3.6, 0.4):
         source.shape[COALESCENCE_TIME] = grid.start + spans * (grid.end - grid.start)
@@ -169,9 +169,9 @@ def test_a_merger_long_after_the_data_does_not_wrap_round_into_them():
 
 
 def test_a_spectrum_in_pieces_is_the_whole_one_wherever_the_merger_falls():
-    observation, space = noise_only("phenomd")
+    observation, prior = noise_only("phenomd")
     grid, rng = observation.grid, np.random.default_rng(10)
-    sources = [space.draw_source(rng) for _ in range(30)]
+    sources = [prior.draw_source(rng) for _ in range(30)]
     for source in sources:
         source.shape[COALESCENCE_TIME] = rng.uniform(grid.start, 2 * grid.end - grid.start)
     joined = np.zeros((len(sources), *observation.data.shape), complex)
@@ -189,8 +189,8 @@ def test_tiles_make_no_false_peak_of_noise_anywhere_in_a_wide_prior(noise, caden
     job = resolve({"noise": noise, "data": data, "sources": {"mbhb": {"prior": prior}}})[0]
     observation = Observation(job, simulate_job(job)[0], {"priors": {}, "sharp_edges": sharp})
     tiles, count = observation.tiles(Stretch("mbhb", (0, 0)), []), 10_000
-    model = Model([Member.free(tiles, 1e-5, amplitudes=Amplitudes.MAXIMISE_ALL)])
-    highest = fits(model, tiles.space.draw(np.random.default_rng(7), count))[0].max()
+    model = Model([Member.multirate(tiles, 1e-5, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    highest = fits(model, tiles.prior.draw(np.random.default_rng(7), count))[0].max()
     assert 2 * highest < stats.chi2(4).isf(1e-4 / count)
 
 
@@ -201,9 +201,9 @@ def test_tiles_count_a_chirps_beat_with_its_alias_in_its_power_and_in_its_neighb
     )[0]
     observation, rng = Observation(job, simulate_job(job)[0]), np.random.default_rng(8)
     tiles = observation.tiles(Stretch("mbhb", (0, 0)), [])
-    model = Model([Member.free(tiles, 1e-5)])
+    model = Model([Member.multirate(tiles, 1e-5)])
     for _ in range(60):
-        row = row_of(tiles.space, drawn(observation, tiles.space, rng, 1.0))
+        row = row_of(tiles.prior, drawn(observation, tiles.prior, rng, 1.0))
         (alone, power, _), beside = terms(model, row), terms(model, row, row[None])[0]
         assert power == pytest.approx(1, abs=0.15)
         assert alone - beside == pytest.approx(power, abs=0.01)
@@ -211,22 +211,22 @@ def test_tiles_count_a_chirps_beat_with_its_alias_in_its_power_and_in_its_neighb
 
 @pytest.mark.parametrize("name", JOBS)
 def test_positions_round_trip_and_their_density_is_that_of_the_draws(name):
-    space, rng = noise_only(name)[1], np.random.default_rng(4)
-    positions = space.draw(rng, 4000)
-    shapes, log_priors = space.inspect(positions)
-    again = np.array([space.position(shape) for shape in shapes[:100]])
-    assert abs((again - positions[:100]) / space.widths).max() < 1e-8
+    prior, rng = noise_only(name)[1], np.random.default_rng(4)
+    positions = prior.draw(rng, 4000)
+    shapes, log_priors = prior.inspect(positions)
+    again = np.array([prior.position(shape) for shape in shapes[:100]])
+    assert abs((again - positions[:100]) / prior.widths).max() < 1e-8
     # The mean of 1 / density over draws in a box is the box's volume, if the prior covers it.
     low, high = np.quantile(positions, [0.2, 0.8], axis=0)
     inverse = np.all((positions > low) & (positions < high), axis=1) * np.exp(-log_priors)
-    covered = np.isfinite(space.inspect(rng.uniform(low, high, (4000, space.dimension)))[1]).mean()
+    covered = np.isfinite(prior.inspect(rng.uniform(low, high, (4000, prior.dimension)))[1]).mean()
     assert abs(inverse.mean() - covered * np.prod(high - low)) < 5 * stats.sem(inverse)
 
 
 def test_simulated_noise_has_unit_variance_against_a_template_despite_its_edges():
-    observation, space = noise_only("pn2")
+    observation, prior = noise_only("pn2")
     product = observation.product([])
-    template = observation.grid.spectrum(drawn(observation, space, np.random.default_rng(5), 1.0))
+    template = observation.grid.spectrum(drawn(observation, prior, np.random.default_rng(5), 1.0))
     job, count = resolve("case-a", overrides=["data.injections=[]"])[0], 150
     streams = (simulate_job(job, index)[0] for index in range(count))
     values = [product(observation.grid.transform(stream.strain), template) for stream in streams]

@@ -10,8 +10,8 @@ from hpcmbh.campaign.analysis_checks import Check
 from hpcmbh.campaign.analysis_search import Search
 from hpcmbh.errors import InputError
 from hpcmbh.inference import blocks
-from hpcmbh.inference.observation import Observation
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 
 QUICK = "sample.effective_samples=300", "search.chains=3"

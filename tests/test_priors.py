@@ -5,8 +5,8 @@ import pytest
 from analysed import Analysed
 
 from hpcmbh.errors import InputError
-from hpcmbh.inference.observation import Observation
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.results.plots.branches import directions
 
@@ -50,19 +50,19 @@ def names_of(waveform):
 )
 def test_a_narrow_prior_is_normalised_and_is_no_thin_sheet(waveform, name):
     resolved = resolve(job(waveform, name), overrides=["data.injections=[]", "data.noise=none"])[0]
-    (space,) = Observation(resolved, simulate_job(resolved)[0]).spaces.values()
-    unit = np.random.default_rng(0).uniform(0.05, 0.95, (200, space.dimension))
-    positions = space.from_unit(unit)
-    shapes, log_priors = space.inspect(positions)
-    assert space.to_unit(shapes) == pytest.approx(unit, abs=1e-3)
+    (prior,) = Observation(resolved, simulate_job(resolved)[0]).priors.values()
+    unit = np.random.default_rng(0).uniform(0.05, 0.95, (200, prior.dimension))
+    positions = prior.from_unit(unit)
+    shapes, log_priors = prior.inspect(positions)
+    assert prior.to_unit(shapes) == pytest.approx(unit, abs=1e-3)
     # The density is the volume that a cell of the unit cube takes up.
-    steps = 0.01 * np.eye(space.dimension)
-    slopes = np.array([space.from_unit(unit + s) - space.from_unit(unit - s) for s in steps]) / 0.02
+    steps = 0.01 * np.eye(prior.dimension)
+    slopes = np.array([prior.from_unit(unit + s) - prior.from_unit(unit - s) for s in steps]) / 0.02
     volumes = np.linalg.slogdet(slopes.transpose(1, 0, 2))[1]
     assert np.median(abs(volumes + log_priors)) < 0.01
     halfway = (positions[1:] + positions[:-1]) / 2
-    assert np.isfinite(space.inspect(halfway)[1]).mean() > 0.4
-    assert np.isfinite(space.inspect(space.confined(positions * 1.01))[1]).all()
+    assert np.isfinite(prior.inspect(halfway)[1]).mean() > 0.4
+    assert np.isfinite(prior.inspect(prior.confined(positions * 1.01))[1]).all()
 
 
 @pytest.mark.parametrize(

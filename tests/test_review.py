@@ -7,13 +7,13 @@ import pytest
 from analysed import Analysed
 
 import hpcmbh
-from hpcmbh.campaign.analysis import analyse
+from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.data.files import write_stream
 from hpcmbh.errors import InputError
-from hpcmbh.inference.observation import Observation
-from hpcmbh.inference.simulation import simulate_job
-from hpcmbh.inference.transients import has_transient
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.simulation.simulate import simulate_job
+from hpcmbh.pipeline.transients import has_transient
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
 from hpcmbh.results.tables import run_lines

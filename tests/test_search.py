@@ -9,8 +9,8 @@ from analysed import Analysed
 from hpcmbh.campaign.analysis_search import Detection, Search
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
-from hpcmbh.inference.observation import Observation
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2

@@ -9,16 +9,16 @@ from flaws import blind_job, kicked_stream, noisy_stream
 
 import hpcmbh
 from hpcmbh.campaign import analysis_observer
-from hpcmbh.campaign.analysis import analyse
+from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.analysis_plan import distinct_peaks
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.cli import main
 from hpcmbh.data.files import write_stream
 from hpcmbh.inference import simulation
-from hpcmbh.inference.blocks import Block
-from hpcmbh.inference.observation import Observation
+from hpcmbh.pipeline.blocks import Block
+from hpcmbh.pipeline.observation import Observation
 from hpcmbh.inference.posterior import reference_likelihood
-from hpcmbh.inference.simulation import simulate_job
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.phenomd import PHENOMD

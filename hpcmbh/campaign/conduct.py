@@ -31,8 +31,8 @@ _PACKAGES = ("numpy", "scipy", "numba", "pyfftw", "h5py", "astropy", "arviz-stat
 
 def science() -> Pipeline:
     """Import the analysis, which takes a second."""
-    from hpcmbh.campaign.analysis import analyse
-    from hpcmbh.inference.simulation import listed_truths, simulate_job
+    from hpcmbh.pipeline.analysis import analyse
+    from hpcmbh.simulation.simulate import listed_truths, simulate_job
 
     return Pipeline(simulate_job, analyse, listed_truths)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.inference.galaxy import SLICES, slice_lines, spectrum_of
-from hpcmbh.inference.simulation import sky_of
 from hpcmbh.job.schema import Job
+from hpcmbh.simulation.galaxy import SLICES, slice_lines, spectrum_of
+from hpcmbh.simulation.simulate import sky_of
 from hpcmbh.store.record import Record
 
 

@@ -11,7 +11,7 @@ from hpcmbh.campaign.local import LocalPool
 from hpcmbh.campaign.pool import InProcessPool, Pool
 from hpcmbh.errors import InputError
 
-PRELOADED = "hpcmbh.campaign.analysis"
+PRELOADED = "hpcmbh.pipeline.analysis"
 _MOST_PARTS = 100_000
 
 

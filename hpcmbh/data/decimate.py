@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from hpcmbh.data.stream import Stream
 
@@ -27,8 +28,11 @@ def decimated(stream: Stream, factor: int) -> Stream:
         phases = (np.correlate(padded[k::factor], taps[k::factor])[:count] for k in range(factor))
         return np.asarray(sum(phases))
 
+    # The filter spreads whatever a masked sample holds over its own length.
+    mask = None if stream.mask is None else minimum_filter1d(stream.mask, len(taps))[::factor]
     return dataclasses.replace(
         stream,
+        mask=mask,
         cadence=stream.cadence * factor,
         strain=np.array([filtered(row) for row in stream.strain]),
         null=None if stream.null is None else filtered(stream.null),

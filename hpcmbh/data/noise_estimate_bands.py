@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage, special
 
-from hpcmbh.data.stream import Stream
+from hpcmbh.data.stream import Stream, clearance
 from hpcmbh.physics.constants import DAY
 
 FOREGROUND = 3e-4, 8e-3
@@ -24,6 +24,7 @@ _FALSE_TRANSIENT = 1e-5  # the chance that a pixel of noise is dropped
 _MARGIN = 2  # pixels dropped on each side of a loud one
 _RUN, _RUN_INDEPENDENT = 9, 3.5  # pixels averaged to find a slow inspiral, and their worth
 _BATCH_BINS = 2**16
+_GAP_RAMP = DAY / 4  # about a period of the lowest frequency that TDI is analysed at
 
 
 class Bands(NamedTuple):
@@ -61,10 +62,14 @@ def measure_bands(stream: Stream, resolution: float) -> Bands:
 
 
 def _taper(stream: Stream, size: int) -> np.ndarray:
-    """Ramp the ends, or red noise leaks across the band. The padding up to ``size`` is zero."""
+    """Ramp the ends and gaps, or red noise leaks across the band. The padding up to ``size`` is zero."""
     length = min(stream.size // 6, int(3 * DAY / stream.cadence) + 1)
     ramp = np.sin(np.pi / 2 * (np.arange(length) + 0.5) / length) ** 2
-    return np.r_[ramp, np.ones(stream.size - 2 * length), ramp[::-1], np.zeros(size - stream.size)]
+    taper = np.r_[ramp, np.ones(stream.size - 2 * length), ramp[::-1], np.zeros(size - stream.size)]
+    if stream.mask is not None:
+        inside = clearance(stream.times, -np.inf, np.inf, stream.gaps) / _GAP_RAMP
+        taper[: stream.size] *= np.sin(np.pi / 2 * np.clip(inside, 0, 1)) ** 2
+    return taper
 
 
 def _layout(last_bin: int, step: float, resolution: float) -> tuple[np.ndarray, np.ndarray]:

@@ -33,6 +33,8 @@ _PRIORS: dict[str, Range] = {
     "ecliptic_latitude": (-math.pi / 2, math.pi / 2),
     "luminosity_distance": (1e2, 1e6),
 }
+MIN_SNR = 7.0
+"""A little under the detection threshold, so that a source which is just missed still counts."""
 _WHITE_DWARF_BAND = (1e-4, 0.03)
 _CADENCES = (5, 10, 15, 20, 30, 50, 60, 100, 120, 150, 200, 300, 400, 600)
 _OPTIONAL = ("chi_1", "chi_2", "frequency_derivative", "psi", "phase")
@@ -47,6 +49,9 @@ def fill_defaults(job: Job, stream: Stream | None) -> None:
     _fill_noise(job, stream)
     for kind in KINDS:
         _fill_population(job, kind)
+    # An inspiral along time has more false skies than a merger. The paper's chains start blind.
+    if not job.search.states("chains") and job.search.schedule != "paper":
+        job.search.chains = 2 if job.detector == "lisa" else 4
     if isinstance(job.data, Simulation):
         for index, injection in enumerate(job.data.injections):
             _fill_injection(job, injection, ("data", "injections", index))
@@ -129,6 +134,10 @@ def _fill_population(job: Job, kind: str) -> None:
             population.count = (1, 1)
         else:
             population.count = (0, 50 if job.detector == "lisa" else 10)
+    # A campaign draws from the whole prior, and a fixed count has nothing to infer.
+    drawn = isinstance(job.data, Simulation) and job.data.draw
+    if not population.states("min_snr") and population.count[0] < population.count[1] and not drawn:
+        population.min_snr = MIN_SNR
     population.waveform = population.waveform or _WAVEFORMS[job.detector][kind]
 
 

@@ -102,6 +102,7 @@ class Population(Section):
 
     waveform: str = ""  # suits the data
     count: tuple[int, int] = (0, 0)  # suits the data
+    min_snr: Number = Field(default=0.0, ge=0, le=1e6)  # suits the data
     prior: dict[str, tuple[float, float]] = {}  # suits the data
     widen: list[Annotated[str, one_of("prior to widen", WIDENABLE)]] | None = None  # likewise
 
@@ -135,7 +136,7 @@ class Search(Section):
     """How sources are found."""
 
     annealing: Literal["frequency", "simulated"] = "frequency"
-    chains: Integer = Field(default=8, ge=1, le=limits.CHAINS)
+    chains: Integer = Field(default=8, ge=1, le=limits.CHAINS)  # suits the data
     schedule: Literal["adaptive", "paper"] = "adaptive"
     false_alarm: Number = Field(default=0.002, ge=1e-12, le=0.5)
 

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from hpcmbh.data.stream import clearance
 from hpcmbh.likelihood.fourier import fast_length, padded_irfft, padded_rfft, plan
 from hpcmbh.likelihood.tiling import INWARD_CYCLES
 from hpcmbh.physics.parameters import Source
@@ -28,7 +29,8 @@ class Grid:
     Data and templates are both multiplied by sin^2 ramps of ``ramp`` seconds, since an abrupt
     edge leaks into the quiet part of the band and makes false signal-to-noise. A *spectrum* is
     ``cadence * rfft(window * series)``, zero-padded to ``length``, at the ``frequencies`` within
-    ``band`` (Hz). ``settings`` is what waveforms are told of the observation.
+    ``band`` (Hz). ``settings`` is what waveforms are told of the observation. The window
+    is zero in each of the `Stream.gaps`, and has the same ramps beside it as at the two ends.
 
     Red noise would leak through a short ramp. So the window may act on the series' ``differences``
     of some order, which are nearly white, and whose filter is then divided out of the spectrum.
@@ -43,6 +45,7 @@ class Grid:
     settings: np.ndarray
     least_length: int = 0
     differences: int = 0
+    gaps: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
 
     @property
     def end(self) -> float:
@@ -75,11 +78,17 @@ class Grid:
         """The window at each sample."""
         return self.window_at(self.times)
 
+    @functools.cached_property
+    def exposure(self) -> np.ndarray:
+        """The sum of the squared window over the samples before each one, and then over all."""
+        return np.concatenate([[0], np.cumsum(self.window**2)])
+
     def window_at(self, times: np.ndarray) -> np.ndarray:
         """Return the window at any times. It is zero outside the data."""
+        inside = clearance(times, self.start, self.end, self.gaps)
         if not self.ramp:
-            return np.asarray((times >= self.start) & (times < self.end), float)
-        return sine_ramp(np.minimum(times - self.start, self.end - times) / self.ramp)
+            return np.asarray((inside >= 0) & (times < self.end), float)
+        return sine_ramp(inside / self.ramp)
 
     def window_power(self, times: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
         """Return the squared window as a chirp feels it by stationary phase (`INWARD_CYCLES`)."""
@@ -209,13 +218,13 @@ class Grid:
         return values
 
     def edge_frequency(self, source: Source) -> float:
-        """Return the frequency above which a frequency-domain source stays clear of both ramps."""
+        """Return the frequency above which a frequency-domain source stays clear of every ramp."""
         knots = np.geomspace(*self.band, 100)
         knots = knots[: self._bins_within(source, knots) + 2]
         times = self._arrival(source, knots)
         # A frequency is spread over the Fresnel time, sqrt(dt/df), and over many of its periods.
         spread = _CLEARANCE * (np.sqrt(abs(np.gradient(times, knots))) + 1 / knots)
-        clear = (times - spread > self.start + self.ramp) & (times + spread < self.end - self.ramp)
+        clear = clearance(times, self.start, self.end, self.gaps) > self.ramp + spread
         return float(knots[~clear].max(initial=knots[0]))
 
     def edge_reach(self, split: float) -> float:

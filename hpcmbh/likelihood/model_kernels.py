@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, address, doubles, inline, internal, pointer, viewer
-from hpcmbh.likelihood.nodes import NODES, fill_values, sum_nodes
 from hpcmbh.likelihood.quadrature import BUFFER_SIZE, NEIGHBOUR_SIZE, sum_rule, sum_tiles
-from hpcmbh.likelihood.space import SPACE, decode, from_unit, log_prior
+from hpcmbh.likelihood.reduced_order import NODES, fill_values, sum_nodes
 from hpcmbh.likelihood.tiling import TILING
 from hpcmbh.physics.waveform import COEFFICIENT_COUNT, call_prepare
+from hpcmbh.priors.coordinates import PRIOR, decode, from_unit, log_prior
 from hpcmbh.sampling.target import (
     AMPLITUDES,
     DRAW,
@@ -25,11 +25,11 @@ from hpcmbh.sampling.target import (
     SOURCE_SIZE,
 )
 
-FREE, ANCHORED, MIMIC = range(3)
+MULTIRATE, REDUCED_ORDER, COARSE = range(3)
 MEMBER = np.dtype(
     [
         ("role", "i8"),
-        ("space", SPACE),
+        ("prior", PRIOR),
         ("tiling", TILING),
         ("nodes", NODES),
         *((name, "i8") for name in ("rule", "rule_size", "neighbours", "neighbour_count")),
@@ -46,48 +46,48 @@ _view = viewer(MEMBER)
 
 
 @inline
-def _prepare(space: Struct, position: Pointer, coefficients: Pointer) -> None:
-    decode(space, position)
-    call_prepare(space.prepare, pointer(space.shape, 0), pointer(space.settings, 0), coefficients)
+def _prepare(prior: Struct, position: Pointer, coefficients: Pointer) -> None:
+    decode(prior, position)
+    call_prepare(prior.prepare, pointer(prior.shape, 0), pointer(prior.settings, 0), coefficients)
 
 
 def _log_prior(context: int, group: int, position: Pointer) -> float:
     member = _view(context + _STRIDE * group)
-    for i in range(member.space.dimension):
+    for i in range(member.prior.dimension):
         if not member.bounds[0, i] <= position[i] <= member.bounds[1, i]:
             return -math.inf
-    return log_prior(member.space, position)
+    return log_prior(member.prior, position)
 
 
 def _draw(context: int, group: int, position: Pointer) -> int:
-    from_unit(_view(context + _STRIDE * group).space, position)
+    from_unit(_view(context + _STRIDE * group).prior, position)
     return 0
 
 
 def _evaluate(context: int, group: int, position: Pointer, out: Pointer) -> int:
     member = _view(context + _STRIDE * group)
-    space, coefficients, work = (
-        member.space,
+    prior, coefficients, work = (
+        member.prior,
         pointer(member.coefficients, 0),
         pointer(member.work, 0),
     )
     for i in range(QUADRATIC_SIZE):
         out[i] = 0.0
     out[OFFSET] = member.offset
-    _prepare(space, position, coefficients)
-    if member.role == ANCHORED:
-        sum_nodes(space, coefficients, member.nodes, work, out)
-    elif member.role == MIMIC:
-        sum_rule(space, coefficients, doubles(member.rule), member.rule_size, work, out)
+    _prepare(prior, position, coefficients)
+    if member.role == REDUCED_ORDER:
+        sum_nodes(prior, coefficients, member.nodes, work, out)
+    elif member.role == COARSE:
+        sum_rule(prior, coefficients, doubles(member.rule), member.rule_size, work, out)
     else:
         neighbours, count = doubles(member.neighbours), member.neighbour_count
-        sum_tiles(space, coefficients, member.tiling, neighbours, count, work, out)
+        sum_tiles(prior, coefficients, member.tiling, neighbours, count, work, out)
     return 0
 
 
 @internal
 def _find_change(member: Struct, source: Pointer) -> None:
-    """Set ``change`` to how far an anchored source's node values are from its reference's."""
+    """Set ``change`` to how far a source's node values are from its reference's."""
     same = True
     for i in range(SOURCE_SIZE):
         same = same and member.known[i] == source[i]
@@ -95,10 +95,10 @@ def _find_change(member: Struct, source: Pointer) -> None:
     if same:
         return
     coefficients = pointer(member.coefficients, 0)
-    _prepare(member.space, pointer(source, POSITION), coefficients)
-    fill_values(member.space, coefficients, member.nodes, pointer(member.work, 0))
+    _prepare(member.prior, pointer(source, POSITION), coefficients)
+    fill_values(member.prior, coefficients, member.nodes, pointer(member.work, 0))
     values, size = doubles(member.nodes.values), member.nodes.size
-    for channel in range(member.space.channels):
+    for channel in range(member.prior.channels):
         for j in range(size):
             value = -doubles(member.centre)[4 * j + channel]
             for i in range(4):
@@ -107,9 +107,9 @@ def _find_change(member: Struct, source: Pointer) -> None:
 
 
 @internal
-def _subtract_anchored(member: Struct, other: Struct, coupling: Pointer) -> None:
+def _subtract_coupled(member: Struct, other: Struct, coupling: Pointer) -> None:
     linear, size = doubles(member.nodes.linear), other.nodes.size
-    for channel in range(member.space.channels):
+    for channel in range(member.prior.channels):
         change = pointer(doubles(other.change), channel * size)
         for j in range(member.nodes.size):
             row, total = pointer(coupling, j * size), 0.0
@@ -129,17 +129,17 @@ def _focus(context: int, group: int, sources: Pointer, count: int, skip: int) ->
         index = int(source[GROUP])
         if slot == skip:
             continue
-        if member.role == FREE and index == group:
+        if member.role == MULTIRATE and index == group:
             entry = pointer(doubles(member.neighbours), NEIGHBOUR_SIZE * member.neighbour_count)
-            _prepare(member.space, pointer(source, POSITION), entry)
+            _prepare(member.prior, pointer(source, POSITION), entry)
             for i in range(4):
                 entry[COEFFICIENT_COUNT + i] = source[AMPLITUDES + i]
             member.neighbour_count += 1
-        elif member.role == ANCHORED and doubles(member.couplings)[index]:
+        elif member.role == REDUCED_ORDER and doubles(member.couplings)[index]:
             other = _view(context + _STRIDE * index)
             _find_change(other, source)
-            _subtract_anchored(member, other, doubles(int(doubles(member.couplings)[index])))
-    if member.role == ANCHORED:  # the reference itself adds nothing
+            _subtract_coupled(member, other, doubles(int(doubles(member.couplings)[index])))
+    if member.role == REDUCED_ORDER:  # the reference itself adds nothing
         member.offset = member.centre_power / 2
         for j in range(entries):
             member.offset -= doubles(member.nodes.linear)[j] * doubles(member.centre)[j]

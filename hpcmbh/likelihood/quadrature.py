@@ -123,17 +123,17 @@ def _complete(out: Pointer) -> None:
 
 @internal
 def sum_rule(
-    space: Struct, coefficients: Pointer, rule: Pointer, size: int, work: Pointer, out: Pointer
+    prior: Struct, coefficients: Pointer, rule: Pointer, size: int, work: Pointer, out: Pointer
 ) -> None:
     """Add a signal's N and M on a fixed rule to a zeroed quadratic."""
     for first in range(0, size, CHUNK):
         count = min(CHUNK, size - first)
-        evaluate_chunk(space.evaluate, coefficients, pointer(rule, first), count, work)
+        evaluate_chunk(prior.evaluate, coefficients, pointer(rule, first), count, work)
         for row in range(RULE_ROWS - 1):
             source, target = (pointer(rule, (row + 1) * size + first), _WEIGHT + row * CHUNK)
             for j in range(count):
                 work[target + j] = source[j]
-        _accumulate(work, count, space.channels, out)
+        _accumulate(work, count, prior.channels, out)
     _complete(out)
 
 
@@ -192,10 +192,10 @@ def _meets(tiling: Struct, follow: int, neighbour: Pointer) -> bool:
 
 
 @internal
-def _subtract(space: Struct, tiling: Struct, neighbour: Pointer, count: int, work: Pointer) -> None:
+def _subtract(prior: Struct, tiling: Struct, neighbour: Pointer, count: int, work: Pointer) -> None:
     """Take another source out of the loaded data, wherever the two tracks are close."""
     other, amplitudes = pointer(work, _OTHER), pointer(neighbour, COEFFICIENT_COUNT)
-    evaluate_chunk(space.evaluate, neighbour, pointer(work, POINTS), count, other)
+    evaluate_chunk(prior.evaluate, neighbour, pointer(work, POINTS), count, other)
     for j in range(count):
         ours, theirs = work[TRACK + j], other[TRACK + j]
         direct = work[_WEIGHT + j] * _resolved(tiling, ours - theirs)
@@ -228,7 +228,7 @@ def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
 
 @internal
 def sum_tiles(
-    space: Struct,
+    prior: Struct,
     coefficients: Pointer,
     tiling: Struct,
     neighbours: Pointer,
@@ -237,11 +237,11 @@ def sum_tiles(
     out: Pointer,
 ) -> None:
     """Add a signal's N and M to a zeroed quadratic, with some neighbours taken out of the data."""
-    begin(tiling, space.follow, coefficients)
+    begin(tiling, prior.follow, coefficients)
     earlier, beats = math.inf, pointer(work, _BEATS)
     for i in range(6):
         beats[i] = 0.0
-    while next_piece(tiling, space.follow, coefficients):
+    while next_piece(tiling, prior.follow, coefficients):
         before = out[_RIGHT] + out[_LEFT]
         start, last = piece_samples(tiling)
         spacing, origin = 1 / tiling.rate[tiling.level], tiling.axis_origin
@@ -251,20 +251,20 @@ def sum_tiles(
             count = min(CHUNK, (last + 8 - first) // 8 * 8)
             for j in range(count):
                 work[POINTS + j] = origin + spacing * (first + j)
-            call_evaluate(space.evaluate, coefficients, work, count)
+            call_evaluate(prior.evaluate, coefficients, work, count)
             _load(tiling, first, count, work)
             for other in range(neighbour_count):
                 neighbour = pointer(neighbours, other * NEIGHBOUR_SIZE)
-                if _meets(tiling, space.follow, neighbour):
-                    _subtract(space, tiling, neighbour, count, work)
-            _accumulate(work, count, space.channels, out)
+                if _meets(tiling, prior.follow, neighbour):
+                    _subtract(prior, tiling, neighbour, count, work)
+            _accumulate(work, count, prior.channels, out)
             if beating:
-                _add_beats(tiling, work, count, space.channels, beats)
+                _add_beats(tiling, work, count, prior.channels, beats)
         added = out[_RIGHT] + out[_LEFT] - before
         if max(added, earlier) < tiling.negligible * before:
             break
         earlier = added
-    caution = _caution(tiling, space.follow, coefficients)
+    caution = _caution(tiling, prior.follow, coefficients)
     for entry in (_RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG):
         out[entry] *= caution
     _complete(out)

@@ -1,4 +1,4 @@
-"""The time-frequency tiles of the search's likelihood, and a signal's path through them.
+"""The time-frequency tiles of the multirate likelihood, and a signal's path through them.
 
 A waveform is a function along one axis (time, or frequency), and follows a *track* along the
 other. A *tile* holds the noise-filtered data within a stretch ``rate`` wide of the track's

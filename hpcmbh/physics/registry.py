@@ -1,6 +1,7 @@
 """The waveforms and detectors that a job can name."""
 
 from hpcmbh.errors import InputError
+from hpcmbh.physics.detector import DETECTORS
 from hpcmbh.physics.newtonian import NEWTONIAN
 from hpcmbh.physics.phenomd import PHENOMD
 from hpcmbh.physics.pn2 import PN2
@@ -8,7 +9,7 @@ from hpcmbh.physics.tdi_white_dwarf import DRIFTING
 from hpcmbh.physics.waveform import Waveform, look_up_kernels_afresh
 from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 
-CHANNELS = {"lisa-2007": ("I", "II"), "michelson": ("I",), "lisa": ("A", "E")}
+CHANNELS = {name: detector.channels for name, detector in DETECTORS.items()}
 """Each detector's channels."""
 
 WAVEFORMS: list[Waveform] = [PN2, NEWTONIAN, MONOCHROMATIC, PHENOMD, DRIFTING]

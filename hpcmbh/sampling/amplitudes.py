@@ -41,7 +41,7 @@ SCRATCH = np.dtype(
         ("shares", "f8", 6),
         *((name, "f8", 16) for name in ("square", "factor")),
         *((name, "f8") for name in ("height", "root_determinant", "cap", "side")),
-        *((name, "f8") for name in ("low", "high", "loss")),
+        *((name, "f8") for name in ("low", "high", "loss", "least_power")),
         *((name, "i8") for name in ("form", "faint", "proposals")),
         *FIELDS,
     ]
@@ -204,7 +204,10 @@ def _weigh(s: Struct) -> float:
     scale, cosine, right, real, imag = _orientation(s.trial)
     n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
     x, y = s.trial[0] / right, s.trial[1] / right
-    deficit = s.height - s.loss - n1 * x - n2 * y + 0.5 * (m11 * x * x + m22 * y * y) + m12 * x * y
+    trial_power = m11 * x * x + m22 * y * y + 2 * m12 * x * y
+    if trial_power < s.least_power:
+        return 0.0
+    deficit = s.height - s.loss - n1 * x - n2 * y + trial_power / 2
     n1, n2, m11, m12, m22 = _within_prior(s, n1, n2, m11, m12, m22)
     determinant = m11 * m22 - m12 * m12
     x, y = x - (m22 * n1 - m12 * n2) / determinant, y - (m11 * n2 - m12 * n1) / determinant
@@ -279,9 +282,9 @@ def integrate(
     them a Gibbs step. ``s`` is scratch space.
     """
     s.form, s.low, s.high = group.amplitudes, group.scale[0], group.scale[1]
-    base = beta * quadratic[OFFSET]
+    base, s.least_power = beta * quadratic[OFFSET] - group.log_share, beta * group.least_power
     if not quadratic[SQUARE] + quadratic[SQUARE + 10] > 0:  # nothing of the source is in the data
-        if s.form >= _MAXIMISE_TWO:
+        if s.form >= _MAXIMISE_TWO or s.least_power > 0:
             return -math.inf
         s.faint, s.side = 1, 1.0
         _draw(s, 3, rng)

@@ -34,18 +34,18 @@ from hpcmbh.sampling.target import (
     SOURCE_SIZE,
     SOURCES,
     Functions,
-    Noise,
     Target,
+    UnknownLevel,
     call_evaluate,
     call_focus,
     call_log_prior,
 )
 
 STEPS_A_VISIT = 8
-# Where some sources are required, those set the pace, and the count needs fewer jumps a sweep.
-_JUMPS_A_SWEEP, _FEWEST_JUMPS = 10, 3
-# The other births are from the prior, where the undetectable sources are.
-_BORN_ON_PEAKS = 0.5
+# Undetectable sources come and go all over the prior, so their count takes many jumps a sweep, and
+# half of its births are from the prior. Above a floor in power, sources live only on known peaks.
+_JUMPS_A_SWEEP, _FEWEST_JUMPS = 10, 2
+_BORN_ON_PEAKS, _BORN_ON_PEAKS_ABOVE_FLOOR = 0.5, 0.9
 # Sources beyond the required ones are mostly faint; visiting every one would swamp a hot chain.
 _EXTRA_VISITS = 1
 # Among them, those with this squared SNR are the ones that get measured. Each has a visit more.
@@ -248,9 +248,10 @@ def _jump(
             members += 1
             if members * rng.random() < 1:
                 slot = other
+    share = _BORN_ON_PEAKS_ABOVE_FLOOR if group.least_power > 0 else _BORN_ON_PEAKS
     if rng.random() < 0.5:
         if members < group.most:
-            log_weight, gain = _conceive(f, w, group, index, _BORN_ON_PEAKS, state, beta, rng)
+            log_weight, gain = _conceive(f, w, group, index, share, state, beta, rng)
             labellings = math.log((members + 1 + group.held) / (members + 1))
             if _accept(w, BIRTH, log_weight + labellings, rng):
                 state[COUNT] += 1
@@ -261,9 +262,7 @@ def _jump(
         _focus(f, state, index, count, slot)
         gain = _evaluate(f, w, source)
         log_weight = _redraw(w, group, source, beta, np.bool_(True), rng)[0]
-        log_weight += log_importance(
-            group, _BORN_ON_PEAKS, pointer(source, POSITION), _log_prior(f, source)
-        )
+        log_weight += log_importance(group, share, pointer(source, POSITION), _log_prior(f, source))
         labellings = math.log((members + group.held) / members)
         if _accept(w, DEATH, -log_weight - labellings, rng):
             _copy(_source(state, count - 1), _source(state, slot))
@@ -284,7 +283,7 @@ def _recompute(f: Functions, w: Struct, state: Pointer) -> None:
 @jit
 def _advance(
     f: Functions,
-    noise: Noise,
+    noise: UnknownLevel,
     groups: np.ndarray,
     workspace: np.ndarray,
     vector: np.ndarray,
@@ -300,7 +299,8 @@ def _advance(
         signal_beta = beta / state[SIGMA] ** 2
         for index in range(len(groups)):
             if groups[index].least < groups[index].most:
-                for _ in range(max(_JUMPS_A_SWEEP // visits, _FEWEST_JUMPS)):
+                jumps = 0 if groups[index].least_power > 0 else _JUMPS_A_SWEEP // visits
+                for _ in range(max(jumps, _FEWEST_JUMPS)):
                     _jump(f, w, groups[index], index, state, signal_beta, rng)
         count = int(state[COUNT])
         for _ in range(min(count, visits)):

@@ -4,10 +4,12 @@ Z = p(k) Z_k / P(k | data) for any counts k. The most visited k is used, and Z_k
 the cold rung's learned proposals, so the likelihood is needed only where the posterior is.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import logsumexp
 
-from hpcmbh.sampling.rung import Lessons, taught_chain
+from hpcmbh.sampling.rung import Proposals, chain_with
 from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, SIGMA, Target, sources_of
 
 _DRAWS = 3000
@@ -22,13 +24,13 @@ def group_counts(draws: np.ndarray, groups: int) -> np.ndarray:
 
 
 def log_evidence(
-    target: Target, lessons: Lessons, draws: np.ndarray, rng: np.random.Generator
+    target: Target, proposals: Sequence[Proposals], draws: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Return one ladder's estimate of ln Z, over the likelihood of a state whose own is zero."""
     seen, visits = np.unique(group_counts(draws, len(target.groups)), axis=0, return_counts=True)
     counts = seen[np.argmax(visits)]
     groups = np.repeat(np.arange(len(counts)), counts)
-    chain, beta = (taught_chain(target, lessons), 1 / float(np.mean(draws[:, SIGMA] ** 2)))
+    chain, beta = (chain_with(target, proposals), 1 / float(np.mean(draws[:, SIGMA] ** 2)))
     states, weights = chain.grow(groups, beta, _DRAWS, rng)
     gains = states[:, LOG_LIKELIHOOD]
     weights += target.noise.marginal(gains) - beta * gains

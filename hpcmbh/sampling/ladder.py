@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import erfcinv
 
-from hpcmbh.sampling.rung import Lessons, Rung
+from hpcmbh.sampling.rung import Proposals, Report, Rung
 from hpcmbh.sampling.target import Target
 from hpcmbh.seeds import generator
 
@@ -22,34 +22,58 @@ Call = Callable[[str, list[tuple[Any, ...]]], list[Any]]
 """Calls one method of every rung, each with its own arguments."""
 
 
-class Round(NamedTuple):
-    """One ladder's orders for a stretch of sweeps, and all that it needs to carry them out.
+class Ladder(NamedTuple):
+    """Each rung's temperature, state and proposals, cold first."""
 
-    ``name`` names its random streams. ``states`` and ``lessons`` have one entry a rung, cold
-    first. Swaps come every ``interval`` sweeps. ``sweeps`` is a multiple of that, which is a
-    multiple of ``thinning``, or the other way round. With ``brief_heat``, the hot rungs take only
-    a share of the sweeps.
+    temperatures: np.ndarray
+    states: np.ndarray
+    proposals: list[list[Proposals]]
+
+
+class Outcome(NamedTuple):
+    """A round's end: the ``ladder``, which has proposals only if they were adapted, and its record.
+
+    ``draws`` and ``tallies`` are the cold rung's, and ``steps`` counts all the rungs'.
+    """
+
+    ladder: Ladder
+    draws: np.ndarray
+    tallies: np.ndarray
+    swap_rates: np.ndarray
+    steps: int
+
+    def advanced(self, before: Ladder) -> Ladder:
+        """Return the whole ladder, given the one that the round began with."""
+        return self.ladder._replace(proposals=self.ladder.proposals or before.proposals)
+
+
+class Round(NamedTuple):
+    """One ladder's orders for some sweeps, and all that it needs to carry them out.
+
+    ``name`` names its random streams. Swaps come every ``interval`` sweeps. ``sweeps`` is a
+    multiple of that, which is a multiple of ``thinning``, or the other way round.
     """
 
     seed: int
     name: str
-    temperatures: np.ndarray
-    states: np.ndarray
-    lessons: Sequence[Lessons]
+    ladder: Ladder
     sweeps: int
     thinning: int
-    learning: bool
+    adapting: bool
     interval: int = SWEEPS_A_SWAP
-    brief_heat: bool = False
 
     def sweeps_of(self, index: int) -> int:
-        """Return how many sweeps one of the rungs takes between swaps."""
-        return -(-self.interval // (1 + 4 * index)) if self.brief_heat else self.interval
+        """Return how many sweeps a rung takes between swaps.
+
+        The fitted proposals leap between the known peaks, so the hot rungs need only look for
+        others. Four rungs then cost 1.4 times one.
+        """
+        return -(-self.interval // (1 + 4 * index))
 
     def rung(self, target: Target, index: int) -> Rung:
         """Build one of the rungs."""
-        rng = generator(self.seed, f"{self.name}/rung-{index}")
-        return Rung(target, 1 / self.temperatures[index], self.lessons[index], rng)
+        rng, ladder = generator(self.seed, f"{self.name}/rung-{index}"), self.ladder
+        return Rung(target, 1 / ladder.temperatures[index], ladder.proposals[index], rng)
 
 
 def first_temperatures(rungs: int) -> np.ndarray:
@@ -83,15 +107,11 @@ def adapted(temperatures: np.ndarray, energies: Sequence[np.ndarray]) -> np.ndar
     return np.asarray(np.exp(np.cumsum([0.0, *np.minimum(spacings, _WIDEST_SPACING)])))
 
 
-def run_round(rounds: Sequence[Round], call: Call) -> list[dict[str, Any]]:
-    """Run ladders of equally many rungs and sweeps side by side. Return each one's outcome.
-
-    An outcome holds the next ``states`` and ``temperatures``, the cold rung's ``draws`` and
-    ``tallies``, the ``swap_rates``, all rungs' ``steps`` and, after learning, their ``lessons``.
-    """
-    height, interval = len(rounds[0].temperatures), rounds[0].interval
+def run_round(rounds: Sequence[Round], call: Call) -> list[Outcome]:
+    """Run ladders of equally many rungs and sweeps side by side."""
+    height, interval = len(rounds[0].ladder.temperatures), rounds[0].interval
     blocks = rounds[0].sweeps // interval
-    states = [list(orders.states) for orders in rounds]
+    states = [list(orders.ladder.states) for orders in rounds]
     streams = [generator(orders.seed, f"{orders.name}/swaps") for orders in rounds]
     swaps = np.zeros((len(rounds), height - 1))
     for block in range(1, blocks + 1):
@@ -105,34 +125,31 @@ def run_round(rounds: Sequence[Round], call: Call) -> list[dict[str, Any]]:
         ends = call("advance", arguments)
         for i, orders in enumerate(rounds):
             reached, energies = zip(*ends[i * height : (i + 1) * height], strict=True)
-            order, swapped = swap(orders.temperatures, np.array(energies), streams[i])
+            order, swapped = swap(orders.ladder.temperatures, np.array(energies), streams[i])
             states[i] = [reached[rung] for rung in order]
             swaps[i] += swapped
-    reports = call("finish", [(orders.learning,) for orders in rounds for _ in range(height)])
+    reports = call("finish", [(orders.adapting,) for orders in rounds for _ in range(height)])
     return [
-        _outcome(orders, reports[i * height : (i + 1) * height])
-        | {"states": np.array(states[i]), "swap_rates": swaps[i] / blocks}
+        _outcome(orders, reports[i * height : (i + 1) * height], states[i], swaps[i] / blocks)
         for i, orders in enumerate(rounds)
     ]
 
 
-def _outcome(orders: Round, reports: list[dict[str, Any]]) -> dict[str, Any]:
-    outcome = {
-        "draws": reports[0]["draws"],
-        "tallies": reports[0]["tallies"],
-        "steps": sum(int(report["tallies"][:, 0].sum()) for report in reports),
-        "temperatures": orders.temperatures,
-    }
-    if orders.learning:
-        energies = [report["energies"] for report in reports]
-        outcome["temperatures"] = adapted(orders.temperatures, energies)
-        outcome["lessons"] = {str(i): report["lessons"] for i, report in enumerate(reports)}
-    return outcome
+def _outcome(
+    orders: Round, reports: list[Report], states: list[np.ndarray], swap_rates: np.ndarray
+) -> Outcome:
+    temperatures, proposals = orders.ladder.temperatures, []
+    if orders.adapting:
+        temperatures = adapted(temperatures, [report.energies for report in reports])
+        proposals = [report.proposals for report in reports]
+    steps, cold = sum(int(report.tallies[:, 0].sum()) for report in reports), reports[0]
+    ladder = Ladder(temperatures, np.array(states), proposals)
+    return Outcome(ladder, cold.draws, cold.tallies, swap_rates, steps)
 
 
-def run_here(target: Target, orders: Round) -> dict[str, Any]:
+def run_here(target: Target, orders: Round) -> Outcome:
     """Run one ladder's round with all its rungs in this process."""
-    rungs = [orders.rung(target, index) for index in range(len(orders.temperatures))]
+    rungs = [orders.rung(target, index) for index in range(len(orders.ladder.temperatures))]
 
     def call(method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         return [getattr(rung, method)(*own) for rung, own in zip(rungs, arguments, strict=True)]

@@ -52,7 +52,7 @@ PROPOSALS = np.dtype(
         *((name, "i8") for name in ("dimension", "least", "most", "held", "amplitudes")),
         *((name, "i8") for name in ("symmetry_count", "history_size")),
         ("scale", "f8", 2),
-        ("prior_share", "f8"),
+        *((name, "f8") for name in ("prior_share", "least_power", "log_share")),
         ("weights", "f8", BIRTH),
         *((name, "f8", MAX_DIMENSION) for name in ("periods", "deviations", "island")),
         ("fisher", "f8", (MAX_DIMENSION, MAX_DIMENSION)),
@@ -72,6 +72,7 @@ def new_proposals(groups: tuple[Group, ...]) -> np.ndarray:
         record["dimension"], record["held"] = dimension, group.held
         record["least"], record["most"] = group.count
         record["amplitudes"], record["scale"] = group.amplitudes, group.scale
+        record["least_power"], record["log_share"] = group.least_power, group.log_share
         record["periods"][:dimension] = group.periods
         record["symmetry_count"] = symmetries
         record["symmetries"][:symmetries, :, :dimension] = group.symmetries

@@ -1,7 +1,7 @@
-"""One temperature of a ladder: a chain, with the proposals that it has learned."""
+"""One temperature of a ladder: a chain, with the proposals that it has adapted."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from hpcmbh.sampling.target import (
     sources_of,
 )
 
-Lessons = dict[str, dict[str, np.ndarray]]
-"""For each group, by its index as text: two mixtures' arrays, ``fisher`` and ``history``."""
-
 _WEIGHTS = {
     Move.INDEPENDENT: 0.45,
     Move.LOCAL: 0.25,
@@ -40,10 +37,32 @@ _WEIGHTS = {
     Move.PRIOR: 0.02,
 }
 # Where the guesses know the peaks better than a burn-in can, leaps do more than steps.
-_CHARTED_WEIGHTS = _WEIGHTS | {Move.INDEPENDENT: 1.2, Move.DIFFERENTIAL: 0.05, Move.PRIOR: 0.05}
+_LEAPING_WEIGHTS = _WEIGHTS | {Move.INDEPENDENT: 1.2, Move.DIFFERENTIAL: 0.05, Move.PRIOR: 0.05}
 _FRESH_COMPONENTS, _KEPT, _FITTED_COMPONENTS = 10, 16, 24
 MAX_GUESSED = MAX_COMPONENTS - _FITTED_COMPONENTS
 _FITTED_POINTS = 800
+
+
+class Proposals(NamedTuple):
+    """One group's adapted proposals.
+
+    ``guessed`` is the mixture that it began with, and ``learned`` the one fitted to its burn-in.
+    ``covariance`` shapes its Gaussian steps, and differences within its ``history`` are steps too.
+    """
+
+    guessed: Mixture
+    learned: Mixture
+    covariance: np.ndarray
+    history: np.ndarray
+
+
+class Report(NamedTuple):
+    """A rung's round: its ``tallies``, its ``draws`` if it is cold, and what it has adapted."""
+
+    tallies: np.ndarray
+    draws: np.ndarray
+    energies: np.ndarray
+    proposals: list[Proposals]
 
 
 def around(group: Group, sources: np.ndarray, beta: float) -> Mixture:
@@ -73,75 +92,54 @@ def heaviest(mixture: Mixture, count: int, least: float = 0.004) -> Mixture:
     return Mixture(*(array[kept[mixture.weights[kept] > least]] for array in mixture))
 
 
-def _mixture(lesson: Mapping[str, np.ndarray], prefix: str = "") -> Mixture:
-    return Mixture(*(lesson[prefix + name] for name in Mixture._fields))
-
-
-def first_lessons(target: Target, guessed: Sequence[Mixture], beta: float) -> Lessons:
-    """Return what a chain knows before it has run: each group's mixture on its guesses."""
-    lessons = {}
-    for index, (group, mixture) in enumerate(zip(target.groups, guessed, strict=True)):
+def first_proposals(target: Target, guessed: Sequence[Mixture], beta: float) -> list[Proposals]:
+    """Return what a chain knows before it has run: each group's mixture on its peaks."""
+    proposals = []
+    for group, mixture in zip(target.groups, guessed, strict=True):
         mixture = mixture._replace(covariances=mixture.covariances / beta)
-        fisher = np.diag(group.widths**2 / 100)
+        covariance = np.diag(group.widths**2 / 100)
         if len(mixture.weights):
-            fisher = mixture.covariances[np.argmax(mixture.weights)]
-        lessons[str(index)] = {
-            **{f"guessed_{name}": array for name, array in mixture._asdict().items()},
-            **heaviest(mixture, 0)._asdict(),
-            "fisher": fisher,
-            "history": np.zeros((0, group.dimension)),
-        }
-    return lessons
+            covariance = mixture.covariances[np.argmax(mixture.weights)]
+        history = np.zeros((0, group.dimension))
+        proposals.append(Proposals(mixture, heaviest(mixture, 0), covariance, history))
+    return proposals
 
 
-def _lesson(
+def _adapted(
     target: Target,
     index: int,
-    before: dict[str, np.ndarray],
+    before: Proposals,
     visited: np.ndarray,
     beta: float,
     rng: np.random.Generator,
-) -> dict[str, np.ndarray]:
+) -> Proposals:
     """Improve one group's proposals from the sources that a chain has visited."""
     if len(visited) < 4 * _FRESH_COMPONENTS:
         return before
     group, visited = target.groups[index], rng.permutation(visited)[:_FITTED_POINTS]
     fresh = around(group, visited[:_FRESH_COMPONENTS], beta)
-    known = heaviest(blend((1, _mixture(before)), (0.1, _mixture(before, "guessed_"))), _KEPT)
+    known = heaviest(blend((1, before.learned), (0.1, before.guessed)), _KEPT)
     start = blend((0.6 / max(known.weights.sum(), 0.6), known), (0.35, fresh))
     start = blend((min(1, 0.95 / start.weights.sum()), start))
-    return before | {
-        **heaviest(fitted(target, index, start, visited), _FITTED_COMPONENTS)._asdict(),
-        "fisher": fresh.covariances[np.argmax(visited[:_FRESH_COMPONENTS, POWER])],
-        "history": visited[:HISTORY_SIZE, POSITION : POSITION + group.dimension],
-    }
+    return Proposals(
+        before.guessed,
+        heaviest(fitted(target, index, start, visited), _FITTED_COMPONENTS),
+        fresh.covariances[np.argmax(visited[:_FRESH_COMPONENTS, POWER])],
+        visited[:HISTORY_SIZE, POSITION : POSITION + group.dimension],
+    )
 
 
-def learn(
-    target: Target, lessons: Lessons, states: np.ndarray, beta: float, rng: np.random.Generator
-) -> Lessons:
-    """Improve every group's proposals from a chain's states."""
-    _, sources = sources_of(states)
-    beta /= float(np.mean(states[:, SIGMA] ** 2))
-    return {
-        name: _lesson(target, index, before, sources[sources[:, GROUP] == index], beta, rng)
-        for index, (name, before) in enumerate(lessons.items())
-    }
-
-
-def taught_chain(target: Target, lessons: Lessons) -> Chain:
-    """Return a chain with no sources yet, whose moves use these lessons."""
+def chain_with(target: Target, proposals: Sequence[Proposals]) -> Chain:
+    """Return a chain with no sources yet, whose moves use these proposals."""
     chain = Chain(target)
-    for index, (group, record) in enumerate(zip(target.groups, chain.proposals, strict=True)):
-        lesson = lessons[str(index)]
-        learned, guessed = _mixture(lesson), _mixture(lesson, "guessed_")
+    for group, record, own in zip(target.groups, chain.proposals, proposals, strict=True):
         # The guesses stay, so that a peak which the burn-in missed can still be reached.
-        charted = group.count[0] < group.count[1] or len(guessed.weights) > _FITTED_COMPONENTS
-        share = 0.6 if charted or not len(learned.weights) else 0.12
-        set_mixture(record, blend((0.98 - share, learned), (share, guessed)))
-        set_history(record, lesson["history"])
-        set_covariance(record, lesson["fisher"])
-        set_weights(record, _CHARTED_WEIGHTS if charted else _WEIGHTS)
+        leaping = group.count[0] < group.count[1] or len(own.guessed.weights) > _FITTED_COMPONENTS
+        share = 0.6 if leaping or not len(own.learned.weights) else 0.12
+        set_mixture(record, blend((0.98 - share, own.learned), (share, own.guessed)))
+        set_history(record, own.history)
+        set_covariance(record, own.covariance)
+        set_weights(record, _LEAPING_WEIGHTS if leaping else _WEIGHTS)
     return chain
 
 
@@ -154,10 +152,10 @@ class Rung:
     """A chain that stays at one temperature for a round, while states come and go."""
 
     def __init__(
-        self, target: Target, beta: float, lessons: Lessons, rng: np.random.Generator
+        self, target: Target, beta: float, proposals: Sequence[Proposals], rng: np.random.Generator
     ) -> None:
-        self._beta, self._lessons, self._rng = beta, lessons, rng
-        self._chain = taught_chain(target, lessons)
+        self._beta, self._proposals, self._rng = beta, proposals, rng
+        self._chain = chain_with(target, proposals)
         self._visited: list[np.ndarray] = []
 
     def advance(self, state: np.ndarray, sweeps: int, thinning: int) -> tuple[np.ndarray, float]:
@@ -167,14 +165,16 @@ class Rung:
         self._visited.append(states[thinning - 1 :: thinning].copy())
         return states[-1], float(self._chain.target.noise.energy(states[-1]))
 
-    def finish(self, learning: bool) -> dict[str, Any]:
-        """End the round: return the tallies, the cold rung's draws, and what was learned."""
+    def finish(self, adapting: bool) -> Report:
+        """End the round. If ``adapting``, fit the proposals to all but its first quarter."""
         target, states = self._chain.target, np.concatenate(self._visited)
-        report: dict[str, Any] = {"tallies": self._chain.tallies}
-        if self._beta == 1:
-            report["draws"] = trimmed(states)
-        if learning:
-            settled = states[len(states) // 4 :]
-            report["energies"] = target.noise.energy(settled)
-            report["lessons"] = learn(target, self._lessons, settled, self._beta, self._rng)
-        return report
+        draws = trimmed(states) if self._beta == 1 else states[:0]
+        if not adapting:
+            return Report(self._chain.tallies, draws, np.zeros(0), [])
+        settled = states[len(states) // 4 :]
+        sources, beta = sources_of(settled)[1], self._beta / np.mean(settled[:, SIGMA] ** 2)
+        proposals = [
+            _adapted(target, index, own, sources[sources[:, GROUP] == index], beta, self._rng)
+            for index, own in enumerate(self._proposals)
+        ]
+        return Report(self._chain.tallies, draws, target.noise.energy(settled), proposals)

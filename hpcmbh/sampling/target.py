@@ -72,7 +72,8 @@ class Group:
     prior on the count. ``widths`` are the prior's extents, ``periods`` are 0 where a coordinate
     has none, and each of ``symmetries`` is a (sign, shift) pair of vectors that maps a position
     to a likely twin. They must include each one's inverse. ``curvature(source)`` is the Fisher
-    matrix of the position.
+    matrix of the position. The prior holds only sources whose power is at least ``least_power``,
+    and ``log_share`` is ln of the share of all sources that those are.
     """
 
     count: tuple[int, int]
@@ -83,6 +84,8 @@ class Group:
     curvature: Callable[[np.ndarray], np.ndarray]
     symmetries: np.ndarray
     held: int = 0
+    least_power: float = 0.0
+    log_share: float = 0.0
 
     @property
     def dimension(self) -> int:
@@ -104,7 +107,7 @@ class Group:
         return np.asarray(inverse / scales)
 
 
-class Noise(NamedTuple):
+class UnknownLevel(NamedTuple):
     """An unknown noise level sigma, with a 1 / sigma prior. With no ``samples``, sigma is 1.
 
     ``misfit`` is the residual's squared norm when the state's log-likelihood is zero.
@@ -132,7 +135,7 @@ class Target:
 
     functions: Functions
     groups: tuple[Group, ...]
-    noise: Noise = field(default_factory=Noise)
+    noise: UnknownLevel = field(default_factory=UnknownLevel)
     owner: object = None
 
     def state(self, sources: np.ndarray) -> np.ndarray:

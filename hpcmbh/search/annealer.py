@@ -1,12 +1,13 @@
 """A Metropolis chain on the F-statistic whose heat is set from outside."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcmbh.likelihood.model import Model, quadratics
-from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.waveform import CHIRP_MASS, COALESCENCE_TIME, ETA
+from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import STEPS_A_VISIT, Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_weights
@@ -28,80 +29,94 @@ ROAMING[Move.SYMMETRY] = 0.12
 CLIMBING = {Move.FISHER: 1.0}
 FROZEN = 0.01
 """The heat at which the paper's final freeze ends."""
-_FREEZE_STEPS = 128
+# A block of a freeze has this many steps for each dimension beyond four, which lets a chain settle
+# at its heat. Few freezes take over twenty blocks.
+_FREEZE_STEPS, _MOST_BLOCKS = 128, 200
+
+
+class Peak(NamedTuple):
+    """A point's F-statistic, and the sampler's ``row`` for it."""
+
+    log_likelihood: float
+    row: np.ndarray
+
+    def depth(self) -> float:
+        """Return a key that sorts the highest peak first."""
+        return -self.log_likelihood
 
 
 def fits(model: Model, positions: np.ndarray, group: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Return the F-statistic at some positions, and the sampler's row for each best fit."""
     values = quadratics(model, group, positions)
-    linear, square = (values[:, LINEAR:SQUARE], values[:, SQUARE:OFFSET].reshape(-1, 4, 4))
+    linear, square = values[:, LINEAR:SQUARE], values[:, SQUARE:OFFSET].reshape(-1, 4, 4)
     ridge = 1e-12 * np.einsum("kii->k", square) + model.groups[group].scale[1] ** -2
-    amplitudes = np.linalg.solve(square + ridge[:, None, None] * np.eye(4), linear[..., None])[
-        ..., 0
-    ]
+    restrained = square + ridge[:, None, None] * np.eye(4)
+    amplitudes = np.linalg.solve(restrained, linear[..., None])[..., 0]
     if model.groups[group].amplitudes == Amplitudes.MAXIMISE_WITHIN:
         fit_within(np.zeros(1, SCRATCH), model.groups[group].scale, values, amplitudes)
     rows = np.zeros((len(positions), SOURCE_SIZE))
-    rows[:, POSITION : POSITION + positions.shape[1]], rows[:, AMPLITUDES:POWER] = (
-        positions,
-        amplitudes,
-    )
+    rows[:, POSITION : POSITION + positions.shape[1]] = positions
+    rows[:, AMPLITUDES:POWER] = amplitudes
     rows[:, POWER] = np.einsum("ki,kij,kj->k", amplitudes, square, amplitudes)
     fit = np.einsum("ki,ki->k", amplitudes, linear) - rows[:, POWER] / 2
     return values[:, OFFSET] + fit, rows
 
 
 class Annealer:
-    """One source on a model whose amplitudes are maximised.
+    """One source on a model whose amplitudes are maximised, and the ``best`` peak since its start.
 
-    ``trace`` gains a row for each call of `run`: the steps so far, the heat, F and the source.
+    ``trace`` gains a row for each call of `run`: its steps, the heat, F and the source.
     """
 
     def __init__(
         self,
         model: Model,
-        space: Space,
+        prior: Prior,
         rng: np.random.Generator,
         moves: Mapping[Move, float] = ROAMING,
     ) -> None:
-        self.model, self.space, self.rng = model, space, rng
+        self.model, self.prior, self.rng = model, prior, rng
         self._chain = Chain(model, model.state(np.zeros((1, SOURCE_SIZE))))
-        self._on_island = np.isin(space.slots, (CHIRP_MASS, ETA, COALESCENCE_TIME))
+        self._on_island = np.isin(prior.slots, (CHIRP_MASS, ETA, COALESCENCE_TIME))
         set_weights(self._chain.proposals[0], moves)
-        self.source = self._chain.sources[0]
-        self.log_likelihood = self.best_log_likelihood = -np.inf
-        self.best = self.source.copy()
-        self.steps = 0
+        self._row, self._log_likelihood = self._chain.sources[0], -np.inf
+        self.best = Peak(-np.inf, self._row.copy())
         self.trace: list[np.ndarray] = []
 
     @property
     def position(self) -> np.ndarray:
         """Where the chain is."""
-        return self.source[POSITION : POSITION + self.space.dimension].copy()
+        return self._row[POSITION : POSITION + self.prior.dimension].copy()
 
-    def start(self, positions: np.ndarray) -> None:
-        """Start afresh from the best of some positions that the prior allows."""
-        self.log_likelihood = -np.inf
+    def start(self, positions: np.ndarray) -> bool:
+        """Start afresh from the best of some positions. Return whether the prior allows any."""
+        self._log_likelihood = -np.inf
         self.offer(positions, 0.0)
-        self.best_log_likelihood, self.best = self.log_likelihood, self.source.copy()
+        self.best = Peak(self._log_likelihood, self._row.copy())
+        return bool(np.isfinite(self._log_likelihood))
+
+    def resume(self, peak: Peak) -> None:
+        """Start afresh from a peak of this model."""
+        self.best = peak
+        self._log_likelihood, self._row[:] = peak
 
     def offer(self, positions: np.ndarray, heat: float) -> None:
         """Move to the best of some positions, if Metropolis's rule at this heat allows it."""
-        positions = positions[np.isfinite(self.space.inspect(positions)[1])]
+        positions = positions[np.isfinite(self.prior.inspect(positions)[1])]
         if len(positions):
             values, rows = fits(self.model, positions)
             best = int(np.argmax(values))
-            if values[best] > self.log_likelihood - heat * self.rng.standard_exponential():
-                self.source[:], self.log_likelihood = rows[best], float(values[best])
+            if values[best] > self._log_likelihood - heat * self.rng.standard_exponential():
+                self._row[:], self._log_likelihood = rows[best], float(values[best])
 
     def thermostat(self, effective_snr: float) -> float:
         """Return the heat at which the source seems no louder than this (Eq. 56)."""
-        return max(1.0, float(self.source[POWER]) / effective_snr**2)
+        return max(1.0, float(self._row[POWER]) / effective_snr**2)
 
     def reshape(self, heat: float, hold_sky: bool = False) -> np.ndarray:
         """Fit the moves to the Fisher matrix where the chain is, and return its covariance."""
         group = self.model.groups[0]
-        curvature = group.curvature(self.source)
+        curvature = group.curvature(self._row)
         curvature[[-2, -1], [-2, -1]] += hold_sky * 1e6 * heat
         covariance = group.covariance(curvature, 1 / heat)
         set_covariance(self._chain.proposals[0], covariance, self._on_island)
@@ -111,29 +126,30 @@ class Annealer:
         """Take steps with ln L divided by ``heat``."""
         states = self._chain.advance(1 / heat, steps // STEPS_A_VISIT, self.rng)
         best = states[np.argmax(states[:, LOG_LIKELIHOOD])]
-        if best[LOG_LIKELIHOOD] > self.best_log_likelihood:
-            self.best_log_likelihood, self.best = (float(best[LOG_LIKELIHOOD]), best[SOURCES:])
-        self.log_likelihood = float(states[-1, LOG_LIKELIHOOD])
-        self.steps += steps
-        self.trace.append(np.concatenate([[self.steps, heat, self.log_likelihood], self.source]))
+        if best[LOG_LIKELIHOOD] > self.best.log_likelihood:
+            self.best = Peak(float(best[LOG_LIKELIHOOD]), best[SOURCES:])
+        self._log_likelihood = float(states[-1, LOG_LIKELIHOOD])
+        self.trace.append(np.concatenate([[steps, heat, self._log_likelihood], self._row]))
 
-    def freeze(self, heat: float, coldest: float = FROZEN, hopeless: float = -np.inf) -> None:
+    def freeze(self, heat: float, coldest: float = FROZEN, hopeless: float = -np.inf) -> Peak:
         """Cool from the best point so far, holding the heat for as long as the chain still climbs.
 
         Give up early if the pace of the climb shows that ln L will stay below ``hopeless``.
         """
-        self.source[:], steps = (self.best, _FREEZE_STEPS * max(self.space.dimension - 4, 1))
-        for block in range(200):
-            before = self.best_log_likelihood
+        self.resume(self.best)
+        for block in range(_MOST_BLOCKS if np.isfinite(self.best.log_likelihood) else 0):
+            before = self.best.log_likelihood
             self.reshape(heat)
-            self.run(steps, heat)
-            gain = self.best_log_likelihood - before
-            if block > 1 and self.best_log_likelihood + 10 * (gain + heat) < hopeless:
+            self.run(_FREEZE_STEPS * max(self.prior.dimension - 4, 1), heat)
+            gain = self.best.log_likelihood - before
+            if block > 1 and self.best.log_likelihood + 10 * (gain + heat) < hopeless:
                 break
+            # A chain that has settled lies about half a heat a dimension below its peak.
             if gain > 4 * heat:
                 heat = max(heat, gain / 12)
             elif heat <= coldest:
                 break
             else:
                 heat = max(heat / 3, coldest)
-        self.source[:], self.log_likelihood = self.best, self.best_log_likelihood
+        self.resume(self.best)
+        return self.best

@@ -6,9 +6,9 @@ import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
-from hpcmbh.likelihood.space import Space
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import AXIS_END, END_BANDWIDTH, LATITUDE, LONGITUDE
+from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
 from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
@@ -29,51 +29,51 @@ _SPREADING = {Move.DIFFERENTIAL: 0.5, Move.FISHER: 0.3, Move.WIDE: 0.1, Move.SYM
 _PLATEAU_HEAT, _WALKERS, _GENERATIONS, _SWEEPS = 2.5, 24, 10, 32
 
 
-def images(space: Space, position: np.ndarray) -> np.ndarray:
+def sky_twins(prior: Prior, position: np.ndarray) -> np.ndarray:
     """Return a position and its seven twins on the sky, or the nearest that the prior allows."""
-    twins = space.twins(space.inspect(position[None])[0][0])[1:]
-    return space.confined(np.vstack([position, *map(space.position, twins)]))
+    twins = prior.twins(prior.inspect(position[None])[0][0])[1:]
+    return prior.confined(np.vstack([position, *map(prior.position, twins)]))
 
 
-def any_sky(space: Space, position: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def any_sky(prior: Prior, position: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return a position and copies of it with other skies, or the nearest that the prior allows."""
     positions = np.tile(position, (count, 1))
-    positions[1:, -2:] = space.draw(rng, count - 1)[:, -2:]
-    return space.confined(positions)
+    positions[1:, -2:] = prior.draw(rng, count - 1)[:, -2:]
+    return prior.confined(positions)
 
 
-def _mimic(product: InnerProduct, space: Space, signal: Source) -> tuple[Model, np.ndarray]:
-    model = Model([Member.mimic(product, space, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
-    return model, images(space, space.position(signal.shape))
+def _zero_noise(product: InnerProduct, prior: Prior, signal: Source) -> tuple[Model, np.ndarray]:
+    model = Model([Member.zero_noise(product, prior, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    return model, sky_twins(prior, prior.position(signal.shape))
 
 
-def raw_twins(product: InnerProduct, space: Space, signal: Source) -> tuple[np.ndarray, np.ndarray]:
+def raw_twins(product: InnerProduct, prior: Prior, signal: Source) -> tuple[np.ndarray, np.ndarray]:
     """Return the row of each of a signal's seven twins as it is, and the ln L that it loses."""
-    model, positions = _mimic(product, space, signal)
+    model, positions = _zero_noise(product, prior, signal)
     values, rows = fits(model, positions[1:])
     return rows, -values
 
 
 def find_modes(
-    product: InnerProduct, space: Space, signal: Source, slack: float, rng: np.random.Generator
+    product: InnerProduct, prior: Prior, signal: Source, slack: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Climb from a signal's twins, and into any fringes. Return rows, and the ln L each loses.
 
     A twin that is sure to lose more than ``slack`` is not followed to its peak.
     """
-    model, starts = _mimic(product, space, signal)
+    model, starts = _zero_noise(product, prior, signal)
     values, rows = fits(model, starts)
     for i in range(1, len(starts)):
-        values[i], rows[i] = _climb(model, space, starts[i], rng, slack / 1000, -slack)
-    spread = envelope(product, space, signal, rows[values > -slack], rng)
-    for start in spread[:_FRINGE_STARTS, POSITION : POSITION + space.dimension]:
-        value, row = _climb(model, space, start, rng, slack / 1000, -slack)
+        values[i], rows[i] = _climb(model, prior, starts[i], rng, slack / 1000, -slack)
+    spread = envelope(product, prior, signal, rows[values > -slack], rng)
+    for start in spread[:_FRINGE_STARTS, POSITION : POSITION + prior.dimension]:
+        value, row = _climb(model, prior, start, rng, slack / 1000, -slack)
         rows, values = np.vstack([rows, row]), np.append(values, value)
     return rows, -values
 
 
 def envelope(
-    product: InnerProduct, space: Space, signal: Source, modes: np.ndarray, rng: np.random.Generator
+    product: InnerProduct, prior: Prior, signal: Source, modes: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return shuffled rows that fit all of a signal but its last sample, if it diverges there.
 
@@ -81,49 +81,47 @@ def envelope(
     the smooth posterior that they give into thin fringes. Any other signal gets no rows.
     """
     grid = product.grid
-    coefficients = space.waveform.coefficients(signal.shape, grid.settings)
+    coefficients = prior.waveform.coefficients(signal.shape, grid.settings)
     last = np.ceil((coefficients[AXIS_END] - grid.start) / grid.cadence) - 1
     if np.isfinite(coefficients[END_BANDWIDTH]) or not 1 < last < grid.size:
         return modes[:0]
     earlier = InnerProduct(dataclasses.replace(grid, size=int(last), ramp=0.0), product.psd)
-    return rng.permutation(training_set(earlier, space, modes, _ENVELOPE_HEAT, None, rng))
+    return rng.permutation(training_set(earlier, prior, modes, _ENVELOPE_HEAT, None, rng))
 
 
 def _climb(
     model: Model,
-    space: Space,
+    prior: Prior,
     start: np.ndarray,
     rng: np.random.Generator,
     coldest: float = 0.0,
     hopeless: float = -np.inf,
 ) -> tuple[float, np.ndarray]:
-    chain = Annealer(model, space, rng, CLIMBING)
+    chain = Annealer(model, prior, rng, CLIMBING)
     chain.start(start[None])
-    if np.isfinite(chain.log_likelihood):
-        chain.freeze(max(-chain.log_likelihood / 200, 0.3), max(0.05, coldest), hopeless)
-    return chain.best_log_likelihood, chain.best
+    return chain.freeze(max(chain.best.depth() / 200, 0.3), max(0.05, coldest), hopeless)
 
 
 def antipodal_twin(
-    product: InnerProduct, space: Space, signal: Source, rng: np.random.Generator
+    product: InnerProduct, prior: Prior, signal: Source, rng: np.random.Generator
 ) -> Source:
     """Return the best fit to a signal from the opposite side of the sky, whatever its prior."""
-    shape = space.twins(signal.shape)[_ANTIPODE]
+    shape = prior.twins(signal.shape)[_ANTIPODE]
     ranges = shape[[LONGITUDE, LATITUDE], None] + [-_TWIN_REACH, _TWIN_REACH]
     sky = {
         "ecliptic_longitude": tuple(ranges[0]),
         "ecliptic_latitude": tuple(np.clip(ranges[1], -np.pi / 2, np.pi / 2)),
     }
-    space = Space(space.waveform, {**space.prior, **sky}, space.grid)
-    form = Amplitudes.MAXIMISE_WITHIN if space.allows_scale(signal) else Amplitudes.MAXIMISE_ALL
-    model = Model([Member.mimic(product, space, signal, amplitudes=form)])
-    start = space.confined(space.position(shape)[None])[0]
-    return source_at(space, _climb(model, space, start, rng)[1])
+    prior = Prior(prior.waveform, {**prior.ranges, **sky}, prior.grid)
+    form = Amplitudes.MAXIMISE_WITHIN if prior.allows_scale(signal) else Amplitudes.MAXIMISE_ALL
+    model = Model([Member.zero_noise(product, prior, signal, amplitudes=form)])
+    start = prior.confined(prior.position(shape)[None])[0]
+    return source_at(prior, _climb(model, prior, start, rng)[1])
 
 
 def training_set(
     product: InnerProduct,
-    space: Space,
+    prior: Prior,
     modes: np.ndarray,
     heat: float,
     scale: tuple[float, float] | None,
@@ -136,7 +134,7 @@ def training_set(
     facts = {"amplitudes": Amplitudes.UNIFORM_SCALE, "scale": scale} if scale else {}
     drawn, each = [modes], max(_TRAINING_SIZE // len(modes), 60) // _WALKS
     for row in modes:
-        model = Model([Member.mimic(product, space, source_at(space, row), **facts)])
+        model = Model([Member.zero_noise(product, prior, source_at(prior, row), **facts)])
         chain, (group,) = Chain(model, model.state(row[None])), model.groups
         own_heat = min(heat, max(row[POWER], 1e-6) / _FAINTEST_POWER)
         set_weights(chain.proposals[0], _WALKING)
@@ -153,21 +151,21 @@ def training_set(
 
 
 def plateau(
-    product: InnerProduct, space: Space, signal: Source, rows: np.ndarray, rng: np.random.Generator
+    product: InnerProduct, prior: Prior, signal: Source, rows: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Return rows from all of a signal's warm noise-free posterior, given some from its peaks.
 
     If the inspiral is faint, slipping it by whole cycles costs little, and the peaks stand on a
     plateau that only the merger bounds. Differences between walkers cross it in ever longer steps.
     """
-    model = Model([Member.mimic(product, space, signal)])
+    model = Model([Member.zero_noise(product, prior, signal)])
     chain, (group,), power = Chain(model), model.groups, rows[0, POWER]
     heat, proposals = min(_PLATEAU_HEAT, max(power / _FAINTEST_POWER, 1)), chain.proposals[0]
     set_covariance(proposals, group.covariance(group.curvature(rows[0]), 1 / heat))
     walkers, visited = rng.choice(rows, _WALKERS), [rows]
     walkers[:, GROUP] = 0  # a block's draws carry their group there, and this model has only one
     for _ in range(_GENERATIONS):
-        set_history(proposals, rng.permutation(visited[-1])[:, POSITION:][:, : space.dimension])
+        set_history(proposals, rng.permutation(visited[-1])[:, POSITION:][:, : prior.dimension])
         set_weights(proposals, _SPREADING)
         drawn = []
         for walker in walkers:

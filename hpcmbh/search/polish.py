@@ -4,9 +4,9 @@ import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
-from hpcmbh.likelihood.nodes import Interpolant
-from hpcmbh.likelihood.space import Space
+from hpcmbh.likelihood.reduced_order import ReducedBasis
 from hpcmbh.physics.parameters import Source
+from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.target import POSITION, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer
 from hpcmbh.search.modes import find_modes, raw_twins, training_set
@@ -19,35 +19,32 @@ _ATTEMPTS, _TWIN_SHARE = 8, 0.02
 
 
 def _climb(
-    model: Model, space: Space, row: np.ndarray, heat: float, rng: np.random.Generator
+    model: Model, prior: Prior, row: np.ndarray, heat: float, rng: np.random.Generator
 ) -> tuple[float, np.ndarray]:
-    chain = Annealer(model, space, rng, CLIMBING)
-    chain.start(row[None, POSITION : POSITION + space.dimension])
-    if not np.isfinite(chain.log_likelihood):
-        return -np.inf, row
-    chain.freeze(heat)
-    return chain.best_log_likelihood, chain.best
+    chain = Annealer(model, prior, rng, CLIMBING)
+    chain.start(row[None, POSITION : POSITION + prior.dimension])
+    return chain.freeze(heat)
 
 
 def _climb_within(
     models: list[Model],
-    space: Space,
+    prior: Prior,
     row: np.ndarray,
     heat: float,
     leeway: float,
     rng: np.random.Generator,
 ) -> tuple[float, np.ndarray]:
     """Climb with any scale, and then within its prior if need be. Leaving that costs ``leeway``."""
-    gain, row = _climb(models[0], space, row, heat, rng)
-    if not np.isfinite(gain) or space.allows_scale(source_at(space, row)):
+    gain, row = _climb(models[0], prior, row, heat, rng)
+    if not np.isfinite(gain) or prior.allows_scale(source_at(prior, row)):
         return gain, row
-    held = _climb(models[1], space, row, heat, rng)
+    held = _climb(models[1], prior, row, heat, rng)
     return held if held[0] > gain - leeway else (gain - leeway, row)
 
 
 def polish(
     product: InnerProduct,
-    space: Space,
+    prior: Prior,
     data: np.ndarray,
     start: Source,
     rng: np.random.Generator,
@@ -63,7 +60,7 @@ def polish(
 
     def merit(source: Source, spectrum: np.ndarray) -> float:
         return product.log_likelihood(data, spectrum) - (
-            0 if space.allows_scale(source) else leeway
+            0 if prior.allows_scale(source) else leeway
         )
 
     grid, source, visited = product.grid, start, np.zeros((0, SOURCE_SIZE))
@@ -72,28 +69,28 @@ def polish(
     heat = max(LEAST_HEAT, 2e-5 * power * rough)
     for _ in range(_ATTEMPTS):
         slack = min(LEAST_SLACK, power / 8) + 2e-3 * power * rough
-        modes, losses = find_modes(product, space, source, slack, rng)
+        modes, losses = find_modes(product, prior, source, slack, rng)
         modes, losses = modes[losses < slack], losses[losses < slack]
         if rough and not len(visited):
             # Without noise a twin can slide back to the start, though the data have a peak there.
-            twins, distances = raw_twins(product, space, source)
+            twins, distances = raw_twins(product, prior, source)
             near = distances < _TWIN_SHARE * power
             modes, losses = np.vstack([modes, twins[near]]), np.append(losses, distances[near])
-        rows = training_set(product, space, modes, heat, (0.0, 3 * float(source.scale)), rng)
-        training = source_at(space, np.vstack([rows, visited]))
-        interpolant = Interpolant(product, space, source, training, 0.01 * np.sqrt(heat))
-        patch = interpolant.patch(data - spectrum)
+        rows = training_set(product, prior, modes, heat, (0.0, 3 * float(source.scale)), rng)
+        training = source_at(prior, np.vstack([rows, visited]))
+        interpolant = ReducedBasis(product, prior, source, training, 0.01 * np.sqrt(heat))
+        patch = interpolant.weights(data - spectrum)
         models = [
-            Model([Member.anchored(product, space, patch, amplitudes=form)])
+            Model([Member.reduced_order(product, prior, patch, amplitudes=form)])
             for form in (Amplitudes.MAXIMISE_ALL, Amplitudes.MAXIMISE_WITHIN)
         ]
         first_heat = min(heat / 2, power / 300)
         gains, peaks = zip(
-            *(_climb_within(models, space, mode, first_heat, leeway, rng) for mode in modes),
+            *(_climb_within(models, prior, mode, first_heat, leeway, rng) for mode in modes),
             strict=True,
         )
         best, visited = int(np.argmax(gains)), np.vstack([visited, *peaks])
-        found = source_at(space, peaks[best])
+        found = source_at(prior, peaks[best])
         found_spectrum = grid.spectrum(found)
         value = merit(found, found_spectrum)
         gain = value - product.log_likelihood(data, spectrum)

@@ -1,193 +1,144 @@
-"""One search chain from start to freeze: Cornish & Porter's schedules, and the adaptive one."""
+"""One annealing chain from start to freeze: Cornish & Porter's schedules, and the adaptive one."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from hpcmbh.likelihood.model import Member, Model
-from hpcmbh.likelihood.tiles import Tiles
+from hpcmbh.likelihood.heterodyne import heterodyned
+from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.likelihood.multirate import Multirate
 from hpcmbh.sampling.target import POSITION, Amplitudes
-from hpcmbh.search.annealer import CLIMBING, FROZEN, Annealer
-from hpcmbh.search.modes import any_sky, images
-from hpcmbh.search.ridge import along_ridge
+from hpcmbh.search.annealer import FROZEN, Annealer, Peak, fits
+from hpcmbh.search.modes import any_sky, sky_twins
 from hpcmbh.search.scan import Scanner
-from hpcmbh.search.seeding import chirp_seeds, line_seeds
+from hpcmbh.search.side_peaks import along_ridge, race, slipped
 
 Annealing = Literal["frequency", "simulated"]
-
-_NEGLIGIBLE_POWER = 5e-4
-_SKIES, _CLIMBED_SKIES, _WORTH_CLIMBING = 48, 9, 35.0
-_WORTH_EVOLVING, _BLOCK = 28.0, 96
 
 # The paper's settings (sections 4.2 and 5.1).
 _SEARCH_STEPS, _COOLING_STEPS, _FREEZE_STEPS = 20_000, 10_000, 10_000
 _HEAT_INDEX, _THERMOSTAT_SNR, _FIRST_CUT = 2.0, 20.0, 4e-5
+# The multirate likelihood errs by more than this share of a signal's power anyway.
+_NEGLIGIBLE_POWER = 5e-4
+# These were set with the sizes in side_peaks.py. A source of SNR 8 is barely held on its peak.
+_SKIES, _RACED_SKIES, _RACED_SLIPS, _BLOCKS, _BLOCK_STEPS, _HOTTEST_SNR = 48, 8, 18, 6, 96, 8.0
+# The data are heterodyned again while that gains more than their error, as a share of ln L.
+_MOST_CENTRES, _WORTH_CENTRING = 5, 0.02
 
 
-class Outcome(NamedTuple):
-    """A chain's ``peaks`` (the sampler's rows, best first), their F, and its `Annealer.trace`."""
+class SearchChain(Annealer):
+    """An annealer on the multirate likelihood, with the moves that a blind search needs."""
 
-    peaks: np.ndarray
-    log_likelihoods: np.ndarray
-    trace: np.ndarray
+    def __init__(self, data: Multirate, rng: np.random.Generator) -> None:
+        member = Member.multirate(data, _NEGLIGIBLE_POWER, amplitudes=Amplitudes.MAXIMISE_ALL)
+        super().__init__(Model([member]), data.prior, rng)
+        self._data, self._cut = data, np.inf
+        self._scanner = Scanner(data) if data.prior.waveform.kind == "mbhb" else None
 
-
-class _Search(Annealer):
-    """An annealer on tiles, which can also move by FFT to the best coalescence time."""
-
-    def __init__(self, tiles: Tiles, rng: np.random.Generator) -> None:
-        member = Member.free(tiles, _NEGLIGIBLE_POWER, amplitudes=Amplitudes.MAXIMISE_ALL)
-        super().__init__(Model([member]), tiles.space, rng)
-        self.scanner = Scanner(tiles) if tiles.space.waveform.kind == "mbhb" else None
-        self._cut = np.inf
-
-    def cut_at(self, frequency: float) -> None:
+    def _cut_at(self, frequency: float) -> None:
         """Change where templates stop. That changes F, so the best so far is forgotten."""
         if frequency != self._cut:
             self._cut = frequency
             self.model.cut_at(frequency)
             self.start(self.position[None])
 
-    def any_sky(self, position: np.ndarray, count: int) -> np.ndarray:
-        """Return a position, and copies of it with other skies."""
-        return any_sky(self.space, position, count, self.rng)
-
-    def leap(self, position: np.ndarray, heat: float) -> None:
+    def _leap(self, position: np.ndarray, heat: float) -> None:
         """Offer a position with its coalescence time maximised."""
-        if self.scanner and np.isfinite(self.space.inspect(position[None])[1][0]):
-            self.offer(self.any_sky(self.scanner.scan(position, cut=self._cut)[1], 3), heat)
+        if self._scanner and np.isfinite(self.prior.inspect(position[None])[1][0]):
+            moved = self._scanner.scan(position, cut=self._cut)[1]
+            self.offer(any_sky(self.prior, moved, 3, self.rng), heat)
 
-    def nearby(self, covariance: np.ndarray) -> np.ndarray:
-        """Return a position whose intrinsic coordinates are some standard deviations away."""
-        position, reach = self.position, 30 ** self.rng.random()
-        change = reach * np.sqrt(np.diag(covariance)) * self.rng.standard_normal(len(position))
-        position[:-3] += change[:-3]
-        return position
+    def paper(self, annealing: Annealing) -> Peak:
+        """Anneal from a random start by Eq. 50, or by Eqs. 54 to 56, and then freeze."""
+        prior, rng, block, top = self.prior, self.rng, 40, _FIRST_CUT
+        self.start(prior.draw(rng, 1))
+        if self._scanner:
+            top = max(self._scanner.frequency_below(draw, 1.0) for draw in prior.draw(rng, 200))
+        for step in range(0, _SEARCH_STEPS + _FREEZE_STEPS, block):
+            if step > _SEARCH_STEPS:
+                fraction = block / (_SEARCH_STEPS + _FREEZE_STEPS - step)
+                heat: float = self.trace[-1][1] ** (1 - fraction) * FROZEN**fraction
+            elif annealing == "simulated":
+                heat = 10 ** (_HEAT_INDEX * max(1 - step / _COOLING_STEPS, 0))
+            else:
+                cut = top * (_FIRST_CUT / top) ** (1 - step / _SEARCH_STEPS)
+                self._cut_at(cut if step < _SEARCH_STEPS else np.inf)
+                heat = self.thermostat(_THERMOSTAT_SNR)
+            if step % (2 * block) == 0:
+                errors = np.sqrt(np.diag(self.reshape(heat)))
+            if step < (_COOLING_STEPS if annealing == "simulated" else _SEARCH_STEPS):
+                nearby = self.position
+                nearby[:-3] += 30 ** rng.random() * rng.normal(0, errors[:-3])
+                for position in (nearby, *prior.draw(rng, 2)):
+                    self._leap(position, heat)
+            self.run(block, heat)
+        # A chain that locks on early keeps its first sky, so the others are tried at the end.
+        return self._finish(self._escape(self.best), "simulated")
 
+    def adaptive(self, seeds: np.ndarray, annealing: Annealing) -> Peak:
+        """Anneal briefly from each seed, take the best past its side peaks, and freeze it."""
+        peaks = []
+        for seed in seeds:
+            self.start(any_sky(self.prior, seed, _SKIES, self.rng))
+            near = self._near(self.best)
+            near.start(self.position[None])
+            peaks += [self.best, self._judged(_cool(near))]
+        return self._finish(self._escape(min(peaks, key=Peak.depth)), annealing)
 
-def _paper(chain: _Search, annealing: Annealing) -> list[tuple[float, np.ndarray]]:
-    """Anneal from a random start by Eq. 50, or by Eqs. 54 to 56, and then freeze."""
-    space, block = chain.space, 40
-    chain.start(space.draw(chain.rng, 1))
-    top = _FIRST_CUT
-    if chain.scanner:
-        top = max(chain.scanner.frequency_below(draw, 1.0) for draw in space.draw(chain.rng, 200))
-    for step in range(0, _SEARCH_STEPS + _FREEZE_STEPS, block):
-        if step > _SEARCH_STEPS:
-            fraction = block / (_SEARCH_STEPS + _FREEZE_STEPS - step)
-            heat: float = chain.trace[-1][1] ** (1 - fraction) * FROZEN**fraction
-        elif annealing == "simulated":
-            heat = 10 ** (_HEAT_INDEX * max(1 - step / _COOLING_STEPS, 0))
-        else:
-            cut = top * (_FIRST_CUT / top) ** (1 - step / _SEARCH_STEPS)
-            chain.cut_at(cut if step < _SEARCH_STEPS else np.inf)
-            heat = chain.thermostat(_THERMOSTAT_SNR)
-        if step % (2 * block) == 0:
-            covariance = chain.reshape(heat)
-        if step < (_COOLING_STEPS if annealing == "simulated" else _SEARCH_STEPS):
-            for position in (chain.nearby(covariance), *space.draw(chain.rng, 2)):
-                chain.leap(position, heat)
-        chain.run(block, heat)
-    # A chain that locks on early keeps its first sky, so the polish begins by trying the others.
-    chain.best_log_likelihood, chain.best = _best_sky(
-        chain, (chain.best_log_likelihood, chain.best)
-    )
-    return [_finish(chain)]
+    def _near(self, peak: Peak) -> Annealer:
+        """Return a chain on the data heterodyned by a peak's signal. A line needs no such help."""
+        model, data = self.model, self._data
+        if self._scanner:
+            rule, values = heterodyned(data, source_at(self.prior, peak.row))
+            form = Amplitudes.MAXIMISE_ALL
+            model = Model([Member.coarse(data.product, self.prior, rule, values, amplitudes=form)])
+        near = Annealer(model, self.prior, self.rng)
+        near.trace = self.trace
+        return near
 
+    def _judged(self, peak: Peak) -> Peak:
+        """Return a heterodyned chain's peak as this likelihood, which holds anywhere, has it."""
+        values, rows = fits(self.model, peak.row[None, POSITION : POSITION + self.prior.dimension])
+        return Peak(float(values[0]), rows[0])
 
-def _anneal(chain: _Search, blocks: int, first_snr: float, cuts: np.ndarray | None = None) -> None:
-    """Cool under a thermostat that rises from an effective SNR of ``first_snr`` to the paper's."""
-    for block, snr in enumerate(np.geomspace(first_snr, _THERMOSTAT_SNR, blocks)):
-        if cuts is not None:
-            chain.cut_at(cuts[block])
-        heat = chain.thermostat(snr)
-        covariance = chain.reshape(heat)
-        if block % 3 == 1:
-            chain.leap(chain.nearby(covariance), heat)
-            chain.offer(chain.any_sky(chain.position, 16)[1:], heat)
-        chain.run(_BLOCK, heat)
+    def _escape(self, peak: Peak) -> Peak:
+        """Try a peak's neighbours in mass, spin and sky, and then those of any that is higher."""
+        prior, rng = self.prior, self.rng
+        for _ in range(_MOST_CENTRES):
+            near, position = self._near(peak), peak.row[POSITION : POSITION + prior.dimension]
+            if prior.waveform.axis == "frequency":
+                position = along_ridge(near.model, prior, peak, rng)
+                others = any_sky(prior, position, _RACED_SKIES, rng)
+            else:
+                others = slipped(near.model, prior, peak, _RACED_SKIES + _RACED_SLIPS, rng)
+            near.resume(
+                race(near.model, prior, np.vstack([sky_twins(prior, position), others]), rng)
+            )
+            coldest = max(0.2, 1e-4 * _cool(near).log_likelihood)
+            found = self._judged(near.freeze(near.thermostat(_THERMOSTAT_SNR), coldest))
+            gain = found.log_likelihood - peak.log_likelihood
+            peak = min(peak, found, key=Peak.depth)
+            if gain < 1 + _WORTH_CENTRING * peak.log_likelihood:
+                break
+        return peak
 
-
-def _other_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np.ndarray]:
-    """Climb greedily from random skies, and return the highest peak of all.
-
-    A long signal's true sky can be a narrow peak, which a hot chain passes over for a broad one.
-    """
-    climber, heat = Annealer(chain.model, chain.space, chain.rng, CLIMBING), peak[0] / 200
-    position = peak[1][POSITION : POSITION + chain.space.dimension]
-    # With no merger in the data, the signal is spread over the orbit, and the sky matters most.
-    merges = chain.scanner is None or position[chain.scanner.time_index] < chain.space.grid.end
-    count = _CLIMBED_SKIES * (1 if merges else 4) if peak[0] > _WORTH_CLIMBING else 1
-    for start in chain.any_sky(position, count)[1:]:
-        climber.start(start[None])
-        # Until the masses and time suit this sky, every step would lead back to the old one.
-        for hold_sky in (True, False, False):
-            if climber.best_log_likelihood > 0:
-                climber.reshape(4 * heat, hold_sky)
-                climber.run(64, heat / 2)
-        if climber.best_log_likelihood > peak[0]:
-            peak = climber.best_log_likelihood, climber.best
-    return peak
-
-
-def _best_sky(chain: _Search, peak: tuple[float, np.ndarray]) -> tuple[float, np.ndarray]:
-    """Anneal from each twin of a peak, where the masses and time must change with the sky."""
-    position = peak[1][POSITION : POSITION + chain.space.dimension]
-    for twin in images(chain.space, position)[1:]:
-        chain.start(twin[None])
-        if np.isfinite(chain.log_likelihood):
-            _anneal(chain, 3, 12.0)
-            if chain.best_log_likelihood > peak[0]:
-                peak = chain.best_log_likelihood, chain.best
-    return _other_sky(chain, peak)
-
-
-def _finish(chain: _Search) -> tuple[float, np.ndarray]:
-    """Freeze the chain's best point, as far as the tiles' accuracy makes worthwhile."""
-    chain.source[:] = chain.best
-    coldest = max(0.1, 1e-6 * chain.best_log_likelihood)
-    chain.freeze(chain.thermostat(_THERMOSTAT_SNR), coldest)
-    return chain.best_log_likelihood, chain.best
+    def _finish(self, peak: Peak, annealing: Annealing) -> Peak:
+        """Anneal a peak on this likelihood, and freeze it as far as its accuracy warrants."""
+        self.resume(peak)
+        if self._scanner and annealing == "frequency":
+            for share in (0.7, 0.95):
+                self._cut_at(self._scanner.frequency_below(self.position, share) or np.inf)
+                self.reshape(heat := self.thermostat(_THERMOSTAT_SNR))
+                self.run(_BLOCK_STEPS, heat)
+            self._cut_at(np.inf)
+        self.resume(min(peak, self.best, key=Peak.depth))
+        heat = max(1, 1e-3 * peak.log_likelihood)
+        return self.freeze(heat, max(heat / 10, 0.2))
 
 
-def _adaptive(chain: _Search, tiles: Tiles, annealing: Annealing) -> list[tuple[float, np.ndarray]]:
-    """Anneal briefly from each of a few seeds, and at length from the best of them."""
-    rng, scanner, peaks = chain.rng, chain.scanner, []
-    for seed in chirp_seeds(scanner, chain.space, rng) if scanner else line_seeds(tiles, rng):
-        chain.start(chain.any_sky(seed, _SKIES))
-        if np.isfinite(chain.log_likelihood):
-            _anneal(chain, 6, 9.0)
-            peaks.append((chain.best_log_likelihood, chain.best))
-    peaks.sort(key=lambda peak: -peak[0])
-    peaks[0] = _best_sky(chain, peaks[0])
-    blocks, cuts = 5 * chain.space.dimension, None
-    chain.source[:] = peaks[0][1]
-    chain.start(chain.position[None])
-    if scanner and annealing == "frequency":
-        low, high = (scanner.frequency_below(chain.position, share) for share in (0.6, 0.99))
-        cuts = np.full(blocks, np.inf)
-        if 0 < low < high:
-            cuts[: blocks // 3] = np.geomspace(low, high, blocks // 3)
-    _anneal(chain, blocks, 7.0, cuts)
-    if chain.best_log_likelihood < peaks[0][0]:
-        chain.best_log_likelihood, chain.best = peaks[0]
-    if chain.space.waveform.axis == "frequency" and chain.best_log_likelihood > _WORTH_EVOLVING:
-        stuck = chain.best_log_likelihood, chain.best
-        position = chain.best[POSITION : POSITION + chain.space.dimension]
-        chain.start(along_ridge(chain.model, chain.space, position, rng)[None])
-        if chain.best_log_likelihood < stuck[0]:
-            chain.best_log_likelihood, chain.best = stuck
-    return [_finish(chain), *peaks[1:]]
-
-
-def run_chain(
-    tiles: Tiles,
-    annealing: Annealing,
-    schedule: Literal["adaptive", "paper"],
-    rng: np.random.Generator,
-) -> Outcome:
-    """Search the tiles' data for one source."""
-    chain = _Search(tiles, rng)
-    peaks = _paper(chain, annealing) if schedule == "paper" else _adaptive(chain, tiles, annealing)
-    values, rows = zip(*peaks, strict=True)
-    return Outcome(np.array(rows), np.array(values), np.array(chain.trace))
+def _cool(chain: Annealer) -> Peak:
+    """Cool under a thermostat that rises to the paper's effective SNR, and return the best peak."""
+    for snr in np.geomspace(_HOTTEST_SNR, _THERMOSTAT_SNR, _BLOCKS):
+        chain.reshape(heat := chain.thermostat(snr))
+        chain.run(_BLOCK_STEPS, heat)
+    return chain.best

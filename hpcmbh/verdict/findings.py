@@ -150,6 +150,16 @@ def count_reached(kind: str, most: int) -> Finding:
     )
 
 
+def heavy_weights(pareto_k: float) -> Finding:
+    """Report draws that reweighting could not correct."""
+    return finding(
+        "false-peaks",
+        "The fast likelihood is too far from the exact one for reweighting to mend it: a few draws "
+        f"carry most of the WEIGHT (Pareto k = {pareto_k:.2f}), so the posterior may be wrong. A "
+        "faint source likely has few cycles in the data. Run it again with a narrower prior.",
+    )
+
+
 def false_peaks(source: int) -> Finding:
     """Report draws that lie where the fast likelihood is known to be wrong."""
     return finding(

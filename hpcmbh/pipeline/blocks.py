@@ -1,0 +1,183 @@
+"""A block is a part of the posterior that is sampled by itself. This builds its likelihood.
+
+A source that is too loud ever to vanish is a *member* of a fixed-dimension block, with the others
+whose errors overlap its own, and has a reduced-order likelihood. Fainter ones are born and die
+anywhere in the prior, in the one trans-dimensional block, on the multirate likelihood of the data
+less the loud ones' best fits. The audit measures what this leaves out.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcmbh.errors import InputError
+from hpcmbh.likelihood.coarse import coarse_quadrature
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
+from hpcmbh.noise.model import Noise
+from hpcmbh.physics.parameters import Source
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.pipeline.segments import Residual, Segment, multirate
+from hpcmbh.sampling.target import POWER, Amplitudes, UnknownLevel
+from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
+from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
+from hpcmbh.seeds import generator
+
+LOUD_SNR = 12.0
+"""Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
+BASIS_TOLERANCE = 0.01
+"""In SNR. The error in ln L is about the same, a tenth of the default `sample.tolerance`."""
+_HIGHEST_FLOOR = 8.0  # in SNR; a higher one would cut into the posteriors of detected sources
+_NEGLIGIBLE_POWER, _STARTS, _ENVELOPE_DRAWS = 1e-5, 64, 1000
+# Below this SNR, slipping by a cycle may cost little, so a source has a `plateau`. A single peak
+# takes under so many nodes.
+_PLATEAU_SNR, _MANY_NODES = 100.0, 36
+_SHARE_DRAWS, _ORIENTATIONS = 150, 16  # these give a share of a half to 5%
+
+
+class Jumps(NamedTuple):
+    """A kind's range of ``counts`` in a block, and ln of its prior's share above the floor in SNR."""
+
+    counts: tuple[int, int]
+    log_share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """The ``members`` among the ``loud`` sources, and faint ones of the kinds that have ``jumps``.
+
+    Its groups are the members, and then those kinds. ``fineness`` divides the tolerance of the
+    members' bases, and ``training`` has more rows for each to be trained on.
+    """
+
+    loud: Sequence[Source]
+    noise: Noise
+    members: Sequence[int]
+    jumps: Mapping[str, Jumps] = field(default_factory=dict)
+    fineness: float = 1.0
+    training: Sequence[np.ndarray] = ()
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of each group."""
+        return [self.loud[index].waveform.kind for index in self.members] + list(self.jumps)
+
+    def product(self, observation: Observation) -> InnerProduct:
+        """Return the inner product for this block's month, if it has only one."""
+        near = [] if self.jumps else [self.loud[index] for index in self.members]
+        return observation.product(self.noise, near)
+
+
+class Roq(NamedTuple):
+    """A member's likelihood, and rows at its ``modes`` and for chains' ``starts``.
+
+    ``couplings`` are with each earlier member. A wide posterior also has ``seeds`` from all over
+    it, and one with fringes has draws from their `envelope`.
+    """
+
+    weights: RoqWeights
+    couplings: list[np.ndarray]
+    modes: np.ndarray
+    starts: np.ndarray
+    seeds: np.ndarray
+    envelope: np.ndarray
+
+
+def snr_floor(observation: Observation, kind: str) -> float:
+    """Return the SNR below which the sampler's prior has no sources of a kind."""
+    return min(observation.job.sources.of(kind).min_snr, _HIGHEST_FLOOR)
+
+
+def log_share_above_floor(observation: Observation, kind: str, noise: Noise) -> float:
+    """Return ln of the share of the prior that is above the floor, which normalises what is left."""
+    prior, product, floor = (
+        observation.priors[kind],
+        observation.product(noise),
+        snr_floor(observation, kind),
+    )
+    grid, rng, snrs = product.grid, generator(0, "floor"), []
+    for position in prior.draw(rng, _SHARE_DRAWS):
+        cosines, turns = rng.uniform(-1, 1, (_ORIENTATIONS, 1)), rng.random((_ORIENTATIONS, 2))
+        circular = (1 + cosines * [1, -1]) ** 2 / 4 * np.exp(2j * np.pi * turns)
+        hands = prior.source(np.tile(position, (2, 1)), np.eye(4)[::2])
+        points, weights = coarse_quadrature(product, prior.source(position, np.ones(4)), 48)
+        signals = np.tensordot(circular, hands.analytic(grid.settings, points, grid.channels), 1)
+        snrs.append(np.sqrt(np.sum(weights * abs(signals) ** 2, axis=(1, 2))))
+    # The SNR is in proportion to the scale, whose prior is uniform in it or in its inverse.
+    (low, high), snr = prior.ranges[prior.waveform.scale_name], np.maximum(snrs, 1e-100)
+    by_distance = prior.waveform.scale_name == "luminosity_distance"
+    above = snr / floor - low if by_distance else high - floor / snr
+    if not (share := np.clip(above / (high - low), 0, 1).mean()):
+        raise InputError(
+            f"no source in the prior reaches an SNR of {floor:g}; lower sources.{kind}.min_snr, or "
+            f"widen sources.{kind}.prior.{prior.waveform.scale_name}"
+        )
+    return float(np.log(share))
+
+
+def build_roqs(observation: Observation, block: Block) -> list[Roq]:
+    """Return each member's reduced-order quadrature, trained on zero-noise walks around it."""
+    product, bases, roqs = block.product(observation), list[ReducedBasis](), []
+    for place, index in enumerate(block.members):
+        source, rng = block.loud[index], generator(observation.job.seed, f"basis/{index}")
+        prior, kind = observation.priors[source.waveform.kind], source.waveform.kind
+        modes, losses = find_modes(product, prior, source, LEAST_SLACK, rng)
+        modes = modes[losses < LEAST_SLACK]
+        rows = training_set(product, prior, modes, LEAST_HEAT, None, rng)
+        starts = rows[len(modes) :][prior.allows_scale(source_at(prior, rows[len(modes) :]))]
+        # The posterior would lie wherever the source is faintest or loudest, which no basis covers.
+        name = source.waveform.scale_name
+        stated = name not in (observation.job.sources.of(kind).widen or ())
+        if not len(starts) or (stated and not prior.allows_scale(source)):
+            raise InputError(
+                f"a source was found at {name} {source.parameters()[name]:.3g}, outside the prior; "
+                f"widen sources.{kind}.prior.{name}"
+            )
+        fringed = envelope(product, prior, source, modes, rng)
+        rows, seeds = np.vstack([rows, fringed, *block.training[place : place + 1]]), modes[:0]
+        if modes[0, POWER] < _PLATEAU_SNR**2 or block.fineness > 1:
+            rows = np.vstack([rows, spread := plateau(product, prior, source, rows, rng)])
+            seeds = np.vstack([modes, rng.permutation(spread)[:_STARTS]])
+        tolerance = BASIS_TOLERANCE / block.fineness
+        basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)
+        weights, couplings = basis.weights(observation.residual(block.loud)), basis.couplings(bases)
+        seeds, starts = (
+            seeds[: len(seeds) * (len(basis.nodes) > _MANY_NODES)],
+            rng.permutation(starts),
+        )
+        roqs.append(
+            Roq(weights, couplings, modes, starts[:_STARTS], seeds, fringed[:_ENVELOPE_DRAWS])
+        )
+        bases.append(basis)
+    return roqs
+
+
+def block_model(observation: Observation, block: Block, roqs: Sequence[Roq]) -> Model:
+    """Return a block's target for the sampler."""
+
+    def build() -> Model:
+        product, members, facts = block.product(observation), [], dict[str, Any]()
+        maximised = observation.job.sample.method == "maximised"
+        if maximised:
+            facts["amplitudes"] = Amplitudes.MAXIMISE_TWO
+        for kind, roq in zip(block.kinds, roqs, strict=False):
+            prior = observation.priors[kind]
+            members.append(Member.reduced_order(product, prior, roq.weights, **facts))
+        for kind, jumps in block.jumps.items():
+            data = multirate(observation, Segment(kind), Residual(block.loud, block.noise))
+            facts["count"], facts["log_share"] = jumps
+            facts["held"] = sum(source.waveform.kind == kind for source in block.loud)
+            facts["least_power"] = 0.0 if maximised else snr_floor(observation, kind) ** 2
+            members.append(Member.multirate(data, _NEGLIGIBLE_POWER, **facts))
+        couplings = {(a, b): m for b, roq in enumerate(roqs) for a, m in enumerate(roq.couplings)}
+        level = UnknownLevel()
+        if observation.samples_level:
+            residual = observation.residual(block.loud)
+            level = UnknownLevel(product.noise_power, product(residual, residual))
+        return Model(members, couplings, level)
+
+    # A multirate likelihood is large, so only the latest is kept.
+    return observation.keep("jumping model" if block.jumps else "model", block, build)
