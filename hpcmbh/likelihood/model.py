@@ -141,7 +141,7 @@ class Member:
         cls, product: InnerProduct, prior: Prior, signal: Source, **facts: object
     ) -> "Member":
         """Make a source whose ln L is minus half its squared distance from ``signal``."""
-        rule, grid = coarse_quadrature(product, signal, 192, margin=8), product.grid
+        rule, grid = coarse_quadrature(product, signal, 128, margin=8), product.grid
         values = signal.analytic(grid.settings, rule.points, grid.channels)
         member = cls.coarse(product, prior, rule, rule.weights * values.conj(), **facts)
         member.record["offset"] = -np.sum(rule.weights * abs(values) ** 2) / 2

@@ -19,6 +19,7 @@ from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import CHI_1, COALESCENCE_TIME
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
 from hpcmbh.sampling.target import POWER, Amplitudes, UnknownLevel
@@ -138,16 +139,16 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
             )
         fringed = envelope(product, prior, source, modes, rng)
         rows, seeds = np.vstack([rows, fringed, *block.training[place : place + 1]]), modes[:0]
-        if modes[0, POWER] < _PLATEAU_SNR**2 or block.fineness > 1:
+        # With no merger in the data, the spins and the mass ratio trade off along a curved ridge.
+        curved = CHI_1 in prior.slots and source.shape[COALESCENCE_TIME] > product.grid.end
+        if curved or modes[0, POWER] < _PLATEAU_SNR**2 or block.fineness > 1:
             rows = np.vstack([rows, spread := plateau(product, prior, source, rows, rng)])
             seeds = np.vstack([modes, rng.permutation(spread)[:_STARTS]])
         tolerance = BASIS_TOLERANCE / block.fineness
         basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)
         weights, couplings = basis.weights(observation.residual(block.loud)), basis.couplings(bases)
-        seeds, starts = (
-            seeds[: len(seeds) * (len(basis.nodes) > _MANY_NODES)],
-            rng.permutation(starts),
-        )
+        seeds = seeds if curved or len(basis.nodes) > _MANY_NODES else seeds[:0]
+        starts = rng.permutation(starts)
         roqs.append(
             Roq(weights, couplings, modes, starts[:_STARTS], seeds, fringed[:_ENVELOPE_DRAWS])
         )

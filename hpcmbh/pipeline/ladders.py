@@ -114,7 +114,7 @@ class Ladders:
         # Two rounds visit too little of a loud source's tails, where chains would later stick.
         if (good and self.rounds > 2 * bool(self.roqs)) or self.rounds == len(_BURN_IN):
             self.adapting, self.outcomes = False, []
-            self._thinning = max(t for t in _THINNINGS if t == 1 or t * mixing < 0.6)
+            self._thinning = max(t for t in _THINNINGS if t == 1 or t * mixing < 0.45)
 
 
 def start(tasks: Tasks, blocks: Sequence[Block], shapes: Mapping[str, np.ndarray]) -> list[Ladders]:

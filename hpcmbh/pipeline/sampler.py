@@ -12,7 +12,7 @@ from hpcmbh.pipeline.plan import Plan
 from hpcmbh.pipeline.tasks import Task, Tasks
 
 # Thinned draws are about half independent, so this many usually meet the target at the first try.
-_DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.5, 400
+_DRAWS_AN_EFFECTIVE_SAMPLE, _FEWEST_DRAWS = 2.0, 400
 # An assessment costs as much as a short round, so it waits for this factor more draws.
 _GROWTH = 1.25
 

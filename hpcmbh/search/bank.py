@@ -20,6 +20,8 @@ that they keep. This keeps all of a chirp mass above 1e5 in TDI, for about 450 t
 _DRAWS, _NEIGHBOURS = 6000, 96
 # Triggers count as at one time if they are in the same one of so many cells of the prior.
 _TRIGGERS, _TIME_CELLS = 24, 300
+# Noise passes a ln L of x, which is about 20 here, with a chance of (1 + x) exp(-x) in each trial.
+_NOISE_TAIL = 21.0
 
 
 class Triggers(NamedTuple):
@@ -48,14 +50,6 @@ def place_templates(data: Multirate) -> np.ndarray:
     return np.asarray(draws[place(tables, bands, scanner.period, MINIMAL_MATCH, _NEIGHBOURS)])
 
 
-def _noise_score(trials: float) -> float:
-    """Return the ln L that one of so many chi-squares of four degrees exceeds, on average.
-
-    Neighbouring templates are correlated, so the highest of all exceeds it less often than that.
-    """
-    return float(np.log(trials * (1 + np.log(trials))))
-
-
 def chirp_triggers(data: Multirate, bank: np.ndarray) -> Triggers:
     """Scan with each template, and return the best ones at their best times."""
     scanner = Scanner(data)
@@ -65,7 +59,7 @@ def chirp_triggers(data: Multirate, bank: np.ndarray) -> Triggers:
     positions = data.prior.confined(positions[np.argsort(-scores, kind="stable")])
     cells = positions[:, scanner.time_index] / data.prior.widths[scanner.time_index] * _TIME_CELLS
     distinct = positions[np.sort(np.unique(np.round(cells), return_index=True)[1])[:_TRIGGERS]]
-    triggered = bool(scores.max() > _noise_score(scanner.lags))
+    triggered = bool(scores.max() > np.log(_NOISE_TAIL * len(bank)))
     return Triggers(positions[:_TRIGGERS], data.prior.inspect(distinct)[0], triggered)
 
 

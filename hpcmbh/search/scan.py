@@ -106,10 +106,7 @@ def _fft_size(bins: int) -> int:
 
 
 class Scanner:
-    """Scans a multirate likelihood's data, whose padded length is ``period`` seconds.
-
-    ``lags`` counts the independent times that its scans have tried.
-    """
+    """Scans a multirate likelihood's data, whose padded length is ``period`` seconds."""
 
     def __init__(self, data: Multirate) -> None:
         self.prior, grid = data.prior, data.product.grid
@@ -118,7 +115,6 @@ class Scanner:
         self._data = data.filtered.view(np.float32)
         self._cumulative, self._window = data.cumulative_weight, data.window_power
         self._buffer = np.zeros(WORK_SIZE + COEFFICIENT_COUNT)
-        self.lags = 1.0
         self.time_index, record = self.prior.index(COALESCENCE_TIME), self.prior.record[0]
         # LISA's time differs from the barycentre's by up to 500 s.
         self._times = (
@@ -142,8 +138,9 @@ class Scanner:
     def scan(
         self, position: np.ndarray, most_bend: float = math.inf, cut: float = math.inf
     ) -> tuple[float, np.ndarray]:
-        """Return an estimate of ln L at the best time, and the position moved there.
+        """Return the best time's score, and the position moved there.
 
+        The score is an estimate of ln L, less ln of the number of independent times tried.
         The prior may allow that time for only some skies, or be up to half a lag away from it.
         ``most_bend`` limits the template's band, as in `select`.
         """
@@ -151,7 +148,7 @@ class Scanner:
         first, last = select(knots, *KEPT_POWER, most_bend)
         bins = math.ceil(knots[BIN, last]) - math.ceil(knots[BIN, first])
         if bins <= 0:
-            return 0.0, position
+            return -math.inf, position
         size = _fft_size(bins)
         transform = plan("ifft", (len(self._data), size), np.complex64)
         pairs = transform.input_array.view(np.float32)
@@ -160,9 +157,9 @@ class Scanner:
         time = position[self.time_index]
         spacing = self.period / size  # a narrow prior may lie between two lags
         lags = self._times[0] - time - spacing / 2, self._times[1] - time + spacing / 2
-        self.lags += bins * min(lags[1] - lags[0], self._span) / self.period
+        trials = 1 + bins * min(lags[1] - lags[0], self._span) / self.period
         series, template = transform.output_array.view(np.float32), (knots, first, last)
         power, lag = _peak(series, *template, self.period, lags, self._window, self._span)
         moved = position.copy()
         moved[self.time_index] += lag
-        return power / (2 * self.period), moved
+        return power / (2 * self.period) - math.log(trials), moved
