@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# h5py and pyFFTW have no builds for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 RANKS ?= 3
 BIN := .venv/bin
 OLDEST := .venv-oldest
@@ -42,10 +43,9 @@ clean:
 	PYTHON=$(PYTHON) bash $<
 	touch $@
 
-# Wheels alone, so that a later Python gets the oldest releases that were built for it.
 $(OLDEST)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv mpich hypothesis pytest pytest-timeout pytest-xdist
-	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)/bin/python --only-binary :all: \
-		--no-binary hpcmbh --resolution lowest-direct --editable '.[all]'
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST)/bin/python --resolution lowest-direct \
+		--editable '.[all]'
 	touch $@

@@ -14,11 +14,11 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from scipy import stats
 
-from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.pipeline.analysis import analyse
+from hpcmbh.simulation.simulate import simulate_job
 
 # The distances are chosen so that faint and loud sources are both common.
 MBHB = "sources.mbhb."
@@ -49,7 +49,7 @@ def trial(options, index):
     name, overrides = CAMPAIGNS[options.campaign]
     common = ["data.injections=[]", "data.draw=10000", f"{MBHB}count=1", f"seed={options.seed}"]
     quick = ["sample.effective_samples=200", "sample.r_hat=1.03", "sample.max_steps=100000"]
-    job, _ = resolve(name, overrides=[*overrides, *common, *quick, "search.chains=3", *options.set])
+    job, _ = resolve(name, overrides=[*overrides, *common, *quick, *options.set])
     stream, truths = simulate_job(job, index)
     started = time.process_time()
     try:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.simulation.simulate import simulate_job
 
 HOUR, DAY, YEAR = 3600.0, 86400.0, 365.25 * 86400
 ANGLES = {"ecliptic_longitude": 2.2, "ecliptic_latitude": -0.4, "inclination": 1.1}

@@ -11,12 +11,13 @@ import functools
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.pipeline.observation import Observation
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
+from hpcmbh.pipeline.analysis import analyse
+from hpcmbh.pipeline.observation import Domain, Observation
+from hpcmbh.pipeline.segments import noise_here
+from hpcmbh.simulation.simulate import simulate_job
 
 
 def trial(options, index):
@@ -32,9 +33,9 @@ def trial(options, index):
     line = f"{index}: found SNRs {[round(source['snr'], 1) for source in found]}"
     if options.noise:
         return not found, seconds, line
-    observation = Observation(job, stream, results["revision"])
+    observation = Observation(job, stream, Domain.from_record(results["revision"]))
     truth = Source.from_parameters(observation.waveforms["mbhb"], truths[0]["parameters"])
-    product = observation.product([truth], [truth])
+    product = observation.product(noise_here(observation, [truth]), [truth])
     expected = product.log_likelihood(observation.data, observation.spectrum(truth))
     excess = -expected
     if found:

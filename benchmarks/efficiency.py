@@ -16,14 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from hpcmbh.campaign import launcher, signals
-from hpcmbh.pipeline.analysis import analyse
-from hpcmbh.campaign.analysis_ladders import ladder_round, resident_rung
 from hpcmbh.campaign.run import open_pool
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.inference.detection import search_chain
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.pipeline.analysis import analyse
+from hpcmbh.pipeline.detect import anneal
+from hpcmbh.pipeline.ladders import ladder_round, resident_rung
+from hpcmbh.pipeline.tasks import packed, perform
 from hpcmbh.sampling.ladder import run_round
+from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.store.tasks import TaskStore
 
 NUMBERS = itertools.count()
@@ -32,27 +33,28 @@ NUMBERS = itertools.count()
 class Recorder(Runner):
     """Notes the context and the tasks of a run."""
 
-    def share(self, context, scope):
-        self.context, self.tasks = context, {search_chain: [], ladder_round: []}
+    def share(self, context, scope=""):
+        self.context, self.tasks = context, {anneal: [], ladder_round: []}
         super().share(context, scope)
 
     def map(self, function, tasks, *, label):
-        self.tasks.get(function, []).extend(tasks.values())
+        for task, *arguments in tasks.values():
+            self.tasks.get(task, []).append(arguments)
         return super().map(function, tasks, label=label)
 
 
 def chains(runner, tasks):
-    runner.map(search_chain, {str(next(NUMBERS)): task for task in tasks}, label="")
+    runner.map(perform, {str(next(NUMBERS)): (anneal, *task) for task in tasks}, label="")
 
 
 def ladder(runner, task):
-    block, nodes, orders = task
+    block, roqs, orders = task
     if runner.workers == 1:
-        runner.map(ladder_round, {str(next(NUMBERS)): task}, label="")
+        runner.map(perform, {str(next(NUMBERS)): (ladder_round, *task)}, label="")
         return
-    rungs = [(block, nodes, orders, index) for index in range(len(orders.temperatures))]
+    rungs = [(block, roqs, orders, index) for index in range(len(orders.ladder.temperatures))]
     with runner.residents(resident_rung, rungs) as residents:
-        runner.remember(str(next(NUMBERS)), lambda: run_round([orders], residents.call)[0])
+        runner.remember(str(next(NUMBERS)), lambda: packed(run_round([orders], residents.call)))
 
 
 def compare(name, work, tasks, runners, repeats):
@@ -91,11 +93,11 @@ def main():
             runners = [Runner(memory=store), Runner(pool, store)]
             for runner in runners:
                 runner.share(recorder.context)
-            first_pass = recorder.tasks[search_chain][: job.search.chains]
+            first_pass = recorder.tasks[anneal][: job.search.chains]
             compare(f"{len(first_pass)} chains", chains, first_pass, runners, options.repeats)
             loud = [task for task in recorder.tasks[ladder_round] if task[0].members]
-            block, nodes, orders = loud[-1]
-            task = block, nodes, orders._replace(sweeps=options.swaps * orders.interval)
+            block, roqs, orders = loud[-1]
+            task = block, roqs, orders._replace(sweeps=options.swaps * orders.interval)
             name = f"one ladder of {job.sample.rungs} rungs"
             alone = compare(name, ladder, task, runners, options.repeats)
             print(f"between swaps: {1e3 * alone / options.swaps / job.sample.rungs:.2f} ms a rung")

@@ -14,9 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 from measuring import Stopwatch
 
+from hpcmbh.job.resolve import resolve
 from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.simulation.simulate import simulate_job
-from hpcmbh.job.resolve import resolve
 
 _TDI = ["data={duration: 12 d, cadence: 15}", "noise={curve: sangria, level: estimated}"]
 FAMILIES = {

@@ -5,15 +5,16 @@ from collections import Counter
 
 import numpy as np
 
-from hpcmbh.campaign.analysis_sampling import Sampling
-from hpcmbh.campaign.analysis_search import Search
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.pipeline.blocks import block_model
-from hpcmbh.simulation.simulate import simulate_job
-from hpcmbh.inference.verification import likelihood_errors
 from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.model import quadratics
+from hpcmbh.pipeline.blocks import block_model
+from hpcmbh.pipeline.errors import likelihood_errors
+from hpcmbh.pipeline.estimate import estimate, final_catalogue, posterior_record
+from hpcmbh.pipeline.search import search
+from hpcmbh.pipeline.tasks import Tasks
 from hpcmbh.sampling.target import AMPLITUDES, POSITION, sources_of
+from hpcmbh.simulation.simulate import simulate_job
 
 ONE_SOURCE = "sources.mbhb.count=1"
 _TDI = {"detector": "lisa", "noise": "scird-v1"}
@@ -58,27 +59,27 @@ class Measured:
         self.stream, self.truths = simulate_job(self.job)
         started = time.process_time()
         self.runner = Stopwatch()
-        self.search = Search(self.job, self.stream, self.runner)
-        self.search.run()
-        self.observation = self.search.observation
+        self.tasks = Tasks(self.runner, self.job, self.stream)
+        self.catalogue = search(self.tasks)[0]
+        self.observation = self.tasks.observation
         self.search_seconds = time.process_time() - started
 
     def sample(self):
-        """Sample. The time counts everything after the search: nodes, burn-in and checks too."""
+        """Sample. The time counts everything after the search: bases, burn-in and the audit too."""
         started = time.process_time()
-        sampling = Sampling(self.search, self.runner)
-        sampling.warm_up()
-        detections = sampling.run()
+        result = estimate(self.tasks, self.catalogue, counted=True)
         self.sampling_seconds = time.process_time() - started
-        self.posterior, self.sources = sampling.results(detections, np.arange(len(detections)))
-        self.ladders = sampling.ladders[0]
-        self.model = block_model(self.observation, self.ladders.block, self.ladders.nodes)
+        catalogue = final_catalogue(self.tasks, result)
+        order = np.arange(len(catalogue.detections))
+        self.posterior, self.sources = posterior_record(self.tasks, result, catalogue, order)
+        self.ladders = result.sampled[0].ladders
+        self.model = block_model(self.observation, self.ladders.block, self.ladders.roqs)
         return self
 
-    def node_likelihood(self, draws=300):
+    def roq_likelihood(self, draws=300):
         """Return the microseconds that a likelihood takes, and its worst error over some draws."""
         states = self.ladders.draws(draws // self.job.sample.ladders)
-        errors = likelihood_errors(self.observation, [self.ladders.block], [states])["own"]
+        errors = likelihood_errors(self.observation, [self.ladders.block], [states]).own
         positions = sources_of(states)[1][:, POSITION:AMPLITUDES]
         return microseconds(self.model, np.tile(positions, (100, 1))), abs(errors).max()
 

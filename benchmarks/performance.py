@@ -22,9 +22,9 @@ from ldc_blind import blind
 from scoring import score
 
 import hpcmbh
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.results.sources import Truth
+from hpcmbh.simulation.simulate import simulate_job
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent / "docs" / "performance.md"

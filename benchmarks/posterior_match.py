@@ -17,10 +17,10 @@ from measuring import PHENOMD
 from scipy import stats
 
 import hpcmbh
-from hpcmbh.pipeline.observation import Observation
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.names import symmetric_mass_ratio
 from hpcmbh.physics.waveform import SHAPE_NAMES
+from hpcmbh.pipeline.observation import Observation
 
 OUR_ESS = 20_000
 

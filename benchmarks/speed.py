@@ -13,10 +13,10 @@ from commands import Row
 from measuring import ONE_SOURCE, PHENOMD, WHITE_DWARF, Measured, microseconds
 
 from hpcmbh.campaign.launcher import one_thread
-from hpcmbh.pipeline.observation import Stretch
 from hpcmbh.likelihood.model import Member, Model
+from hpcmbh.pipeline.segments import Residual, Segment, multirate
 from hpcmbh.search.annealer import fits
-from hpcmbh.search.schedules import run_chain
+from hpcmbh.search.schedules import SearchChain
 
 PAPER_STEPS = 30_000
 
@@ -29,7 +29,7 @@ def search():
         a.truths[0]["parameters"],
     )
     stream, length, times = coarse.stream, 32768, []
-    inverse_psd = coarse.observation.product([]).inverse_psd(
+    inverse_psd = coarse.observation.product(coarse.catalogue.noise).inverse_psd(
         np.fft.rfftfreq(length, stream.cadence)
     )
     for _ in range(20):
@@ -39,7 +39,10 @@ def search():
     baseline = min(times)
     yield Row("Case A: one F-statistic in plain NumPy", f"{1e3 * baseline:.1f} ms")
 
-    tiles, best = a.observation.tiles(Stretch("mbhb", (0, a.stream.size)), []), a.search.sources[0]
+    tiles, best = (
+        multirate(a.observation, Segment("mbhb"), Residual([], a.catalogue.noise)),
+        a.catalogue.sources[0],
+    )
     model, position = Model([Member.multirate(tiles, 0.0)]), tiles.prior.position(best.shape)
     inverse_psd = tiles.product.inverse_psd(np.fft.rfftfreq(65536, a.stream.cadence))
     exact = numpy_f_statistic.f_statistic(
@@ -56,27 +59,25 @@ def search():
     )
     for annealing in ("frequency", "simulated"):
         started = time.process_time()
-        run_chain(tiles, annealing, "paper", np.random.default_rng(0))
+        SearchChain(tiles, np.random.default_rng(0)).paper(annealing)
         yield Row(
             f"Case A: the paper's chain, {annealing} annealing",
             f"{time.process_time() - started:.2f} CPU-s",
         )
     share = PAPER_STEPS * baseline / a.search_seconds
     yield Row(
-        "Case A: the whole 8-chain search",
-        f"{a.search_seconds:.1f} CPU-s, 1/{share:.0f} of a NumPy chain",
+        "Case A: the whole search", f"{a.search_seconds:.1f} CPU-s, 1/{share:.0f} of a NumPy chain"
     )
     times_a = b.search_seconds / a.search_seconds
     yield Row(
-        "Case B: the whole 8-chain search",
-        f"{b.search_seconds:.1f} CPU-s, {times_a:.1f} times case A",
+        "Case B: the whole search", f"{b.search_seconds:.1f} CPU-s, {times_a:.1f} times case A"
     )
 
 
 def posterior(name, job, *overrides):
     """Yield rows for, and then return, one source's likelihood time, and its ESS a CPU-second."""
     measured = Measured(job, *overrides, "sample.effective_samples=10000").sample()
-    cost, error = measured.node_likelihood()
+    cost, error = measured.roq_likelihood()
     rate = measured.posterior["ess"] / measured.sampling_seconds
     yield Row(f"{name}: one likelihood", f"{cost:.2f} µs; worst error in ln L {error:.3f}")
     yield Row(f"{name}: worst parameter's ESS", f"{rate:.0f} a CPU-s")
@@ -104,7 +105,7 @@ def lisa(peers):
         "{:.2f} and {:.2f}".format(*measured.sources[0]["sky_modes"][[0, 4]]),
     )
     line_cost, error = (
-        Measured(WHITE_DWARF, "sample.effective_samples=400").sample().node_likelihood(40)
+        Measured(WHITE_DWARF, "sample.effective_samples=400").sample().roq_likelihood(40)
     )
     yield Row(
         "White dwarf in a year of TDI: one likelihood",

@@ -81,7 +81,7 @@ def likelihood_of(
     data: str | Path | None = None,
     seed: int | None = None,
     overrides: Overrides = (),
-) -> "Likelihood":
+) -> Likelihood:
     """Return the exact likelihood of a job's data, or of a loaded run's.
 
     A run's noise, if it was estimated or sampled, is what the run's sources leave.

@@ -52,7 +52,7 @@ def _run(**options: Any) -> int:
     from hpcmbh.campaign.launcher import is_master
     from hpcmbh.store.files import CAMPAIGN
 
-    folder = hpcmbh.run(**options)
+    folder = hpcmbh.run(**options, fork=True)
     # Of an array's parts, only the one that gathers the campaign has results to judge.
     part = options["part"] is not None
     if not is_master() or (part and not (folder / CAMPAIGN).exists()):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -11,13 +11,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.ccallback import CFunc
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from hpcmbh.compiled_cache import CACHE as CACHE
 from hpcmbh.compiled_cache import use_cache
 from hpcmbh.compiled_fingerprint import fingerprint as fingerprint
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Pointer = Any
 """A C pointer to float64. It is indexed like an array, but has no length and no reference count."""
 Struct = Any
@@ -34,7 +34,7 @@ _c_functions: dict[tuple[str, Any], Any] = {}
 """By fingerprint and signature. None is ever dropped, since its address may still be in use."""
 
 
-def jit(function: Function) -> Function:
+def jit[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on the first call, and cache to disk."""
     # Without the GIL, a worker's heartbeat goes on during a long call.
     options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
@@ -43,16 +43,21 @@ def jit(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def internal(function: Function) -> Function:
+def internal[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only other compiled code calls. It is cached with its callers."""
     decorate = _njit(**_OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
     return cast(Function, decorate(function))
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a helper into its callers, so that their loops can still be vectorised."""
     decorate = _njit(**_OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True})
     return cast(Function, decorate(function))
+
+
+def start_numba() -> None:
+    """Load Numba's own implementations now. It would take a third of a second at the first call."""
+    cpu_target.target_context.refresh()
 
 
 def _c_function(function: Any, signature: Any, version: str) -> Any:
@@ -176,6 +181,18 @@ sum_outer = cast(Callable[[Pointer, int, Pointer, int, Pointer], int], _sum_oute
 
 It is written in vector instructions, since a BLAS call costs more than the whole product.
 """
+
+
+@inline
+def times(a: complex, b: complex) -> complex:
+    """Multiply. Numba's own product has branches for infinities, which keep a loop scalar."""
+    return complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+@inline
+def scaled(factor: float, z: complex) -> complex:
+    """Multiply without first making the factor complex, which would double the work."""
+    return complex(factor * z.real, factor * z.imag)
 
 
 @inline

@@ -1,11 +1,12 @@
 """Run the science pipeline in this process, for the tests of what it finds."""
 
-from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.pipeline.observation import Observation
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
+from hpcmbh.pipeline.analysis import analyse
+from hpcmbh.pipeline.observation import Domain, Observation
+from hpcmbh.pipeline.segments import noise_here
+from hpcmbh.simulation.simulate import simulate_job
 
 
 class Analysed:
@@ -15,7 +16,9 @@ class Analysed:
         self.job = resolve(job, overrides=overrides)[0]
         stream, self.truths = simulate_job(resolve(job, overrides=[*overrides, *made])[0], index)
         self.results = analyse(self.job, stream, Runner(), until)
-        self.observation = Observation(self.job, stream, self.results["revision"])
+        self.observation = Observation(
+            self.job, stream, Domain.from_record(self.results["revision"])
+        )
         self.sources, self.posterior = (
             list(self.results["sources"].values()),
             self.results.get("posterior"),
@@ -31,7 +34,10 @@ class Analysed:
             return sources, sum(map(observation.grid.spectrum, sources))
 
         found, fit = spectrum(self.sources, "mle")
-        product, truth = observation.product(found), spectrum(self.truths, "parameters")[1]
+        product, truth = (
+            observation.product(noise_here(observation, found), found),
+            spectrum(self.truths, "parameters")[1],
+        )
         return product.log_likelihood(observation.data, fit) - product.log_likelihood(
             observation.data, truth
         )

@@ -10,8 +10,8 @@ import numpy as np
 
 from hpcmbh.compiled import address, doubles, location
 from hpcmbh.sampling import target as t
-from hpcmbh.sampling.ladder import Round, first_temperatures, run_here
-from hpcmbh.sampling.rung import around, first_lessons
+from hpcmbh.sampling.ladder import Ladder, Round, first_temperatures, run_here
+from hpcmbh.sampling.rung import around, first_proposals
 
 TAU = 2 * math.pi
 
@@ -44,7 +44,7 @@ def _evaluate(context, group, u, quadratic):
 
 
 def analytic_target(
-    count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, held=0, scale=(0.5, 8.0)
+    count=(1, 1), floor=1.0, peaks=(), quadratic=None, form=0, held=0, scale=(0.5, 8.0), **facts
 ):
     """Each peak is (x, y, angle, width, evidence); the floor adds to their evidences."""
     heights = [(*peak[:4], peak[4] * TAU / peak[0] / (TAU * peak[3] ** 2) ** 1.5) for peak in peaks]
@@ -60,6 +60,7 @@ def analytic_target(
         curvature=lambda source: np.eye(3) / width**2,
         symmetries=np.array([[[1, -1, 1], [0, 0, math.pi]], [[-1, 1, 1], [1, 0, 0]]]),
         held=held,
+        **facts,
     )
     kernels = (_log_prior, t.LOG_PRIOR), (_draw, t.DRAW), (_focus, t.FOCUS), (_evaluate, t.EVALUATE)
     functions = t.Functions(*(address(*kernel) for kernel in kernels), location(table))
@@ -73,15 +74,14 @@ def rows_at(positions):
 
 
 def tempered(target, start, seed, rungs=8, sweeps=3000):
-    """Burn in one ladder from a position, and return a frozen round and the cold lessons."""
+    """Burn in one ladder from a position, and return a frozen round and the cold proposals."""
     temperatures, group = first_temperatures(rungs), target.groups[0]
     states = np.array([target.state(rows_at([start] * group.count[0] or np.zeros((0, 3))))] * rungs)
     guessed = [around(group, rows_at([start]), 1.0)]
-    lessons = [first_lessons(target, guessed, 1 / temperature) for temperature in temperatures]
+    ladder = Ladder(
+        temperatures, states, [first_proposals(target, guessed, 1 / heat) for heat in temperatures]
+    )
     for number, length in enumerate((400, 400, 800, 800, sweeps)):
-        outcome = run_here(
-            target, Round(seed, str(number), temperatures, states, lessons, length, 1, number < 4)
-        )
-        temperatures, states = outcome["temperatures"], outcome["states"]
-        lessons = list(outcome.get("lessons", dict(enumerate(lessons))).values())
-    return outcome, lessons[0]
+        outcome = run_here(target, Round(seed, str(number), ladder, length, 1, number < 4))
+        ladder = outcome.advanced(ladder)
+    return outcome, ladder.proposals[0]

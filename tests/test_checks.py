@@ -8,12 +8,15 @@ from flaws import FLAWS, blind_job, noisy_stream, spoilt
 from scipy import stats
 
 from hpcmbh.data.stream import Stream
-from hpcmbh.pipeline.judging import judge, vet
-from hpcmbh.pipeline.observation import Observation
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.grid import Grid
+from hpcmbh.noise.model import Noise
+from hpcmbh.noise.window import grid_of
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.phenomd import PHENOMD
+from hpcmbh.pipeline.judging import judge, vet
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.pipeline.segments import noise_here
 from hpcmbh.verdict.bursts import loud_pixels
 from hpcmbh.verdict.diagnosis import diagnose, rival_burst
 from hpcmbh.verdict.fills import find_fills
@@ -106,12 +109,13 @@ def observed(stream, noise=None):
 
 def verdict(stream, sources=(), noise=None):
     known = Suspicions(find_fills(stream, 1e-4), [], [0.0] * len(sources), 8.0)
-    record = judge(observed(stream, noise), sources, known)
+    observation = observed(stream, noise)
+    record = judge(observation, sources, noise_here(observation, sources), known)
     return list(record["sources"].values()), list(record["warnings"].values())
 
 
 def with_signal(stream, *sources):
-    grid = observed(stream).grid_for(stream, False)
+    grid = grid_of(blind_job(), stream)
     return dataclasses.replace(stream, strain=stream.strain + grid.series(list(sources)))
 
 
@@ -163,7 +167,7 @@ def test_a_stated_curve_that_lacks_the_galaxy_is_named():
 def test_a_faint_heavy_merger_is_not_taken_for_a_burst(mass):
     """It has only two or three cycles. The chirp is the truth here, and a best fit does better."""
     observation = observed(noisy_stream(10), "sangria")
-    product = observation.product([])
+    product = observation.product(Noise())
     signal = observation.spectrum(Source.from_parameters(PHENOMD, BINARY | {"chirp_mass": mass}))
     signal = signal * 15 / product.snr(signal)
     noises = (observed(noisy_stream(seed), "sangria").data for seed in range(10, 16))
@@ -173,7 +177,8 @@ def test_a_faint_heavy_merger_is_not_taken_for_a_burst(mass):
 def test_louder_noise_discounts_a_candidate():
     late = Source.from_parameters(PHENOMD, BINARY | {"coalescence_time": 4.5e5})
     quiet, loud = (
-        vet(observed(with_signal(noise, late)), [late], 0, 33.0)["gain"]
+        vet(own, [late], 0, noise_here(own, [late]), 33.0).log_likelihood
         for noise in (noisy_stream(11), spoilt(noisy_stream(11), "louder"))
+        for own in [observed(with_signal(noise, late))]
     )
     assert quiet / loud == pytest.approx(4, rel=0.2)  # each level is measured to about 6%

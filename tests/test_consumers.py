@@ -12,8 +12,8 @@ from scipy import stats
 from stored_runs import BLACK_HOLES, WHITE_DWARFS, sampled, searched, store, truth
 
 import hpcmbh
-from hpcmbh.noise.window import grid_of
 from hpcmbh.job.schema import Job
+from hpcmbh.noise.window import grid_of
 from hpcmbh.physics.registry import find_waveform
 from hpcmbh.priors.prior import Prior
 

@@ -7,13 +7,13 @@ import hpcmbh
 from hpcmbh.campaign.galaxy import prepare_galaxy
 from hpcmbh.campaign.run import open_pool
 from hpcmbh.campaign.runner import Runner
-from hpcmbh.simulation import galaxy
-from hpcmbh.simulation.simulate import sky_of
 from hpcmbh.physics import galaxy as population
 from hpcmbh.physics.constants import YEAR
 from hpcmbh.physics.noise import noise_psd
 from hpcmbh.physics.waveform import FREQUENCY, LATITUDE, LONGITUDE
 from hpcmbh.physics.white_dwarf import MONOCHROMATIC
+from hpcmbh.simulation import galaxy
+from hpcmbh.simulation.simulate import sky_of
 
 
 def job(detector="lisa-2007", **data):

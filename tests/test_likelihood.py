@@ -8,19 +8,23 @@ import pytest
 from scipy import stats
 
 from hpcmbh.data.decimate import PASSBAND, decimated
+from hpcmbh.data.noise_estimate import estimate_noise
 from hpcmbh.data.stream import Stream
-from hpcmbh.pipeline.blocks import Block, block_model, build_nodes
-from hpcmbh.pipeline.observation import Observation, Stretch
-from hpcmbh.simulation.simulate import simulate_job
-from hpcmbh.inference.verification import strays
 from hpcmbh.job.resolve import resolve
+from hpcmbh.likelihood.heterodyne import heterodyned
 from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
+from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
+from hpcmbh.pipeline.blocks import Block, block_model, build_roqs
+from hpcmbh.pipeline.errors import untrained
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.pipeline.segments import Residual, Segment, multirate
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE, Amplitudes
 from hpcmbh.search.annealer import fits
 from hpcmbh.search.modes import plateau
+from hpcmbh.simulation.simulate import simulate_job
 
 TDI = {
     "detector": "lisa",
@@ -49,12 +53,16 @@ def noise_only(name):
     return observation, observation.priors[kind]
 
 
+def whole(observation, kind="mbhb"):
+    return multirate(observation, Segment(kind), Residual([], Noise()))
+
+
 def drawn(observation, prior, rng, snr):
     """A prior draw that merges well inside the data, or after them."""
     while True:
         source = prior.draw_source(rng)
         if prior.waveform.kind == "dwd" or source.shape[COALESCENCE_TIME] > prior.grid.start + 3e4:
-            source.amplitudes[:] *= snr / observation.product([]).snr(
+            source.amplitudes[:] *= snr / observation.product(Noise()).snr(
                 observation.grid.spectrum(source)
             )
             return source
@@ -75,10 +83,10 @@ def terms(model, row, others=None):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_tiles_follow_the_exact_inner_products_across_the_prior(name):
+def test_the_multirate_likelihood_follows_the_exact_inner_products_across_the_prior(name):
     observation, prior = noise_only(name)
-    product, rng = observation.product([]), np.random.default_rng(1)
-    tiles = observation.tiles(Stretch(prior.waveform.kind, (0, 0)), [])
+    product, rng = observation.product(Noise()), np.random.default_rng(1)
+    tiles = whole(observation, prior.waveform.kind)
     model, errors = Model([Member.multirate(tiles, 0.0, count=(0, 2))]), []
     for _ in range(30):
         source = drawn(observation, prior, rng, 1.0)
@@ -92,7 +100,7 @@ def test_tiles_follow_the_exact_inner_products_across_the_prior(name):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
+def test_reduced_bases_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
     quiet, prior = noise_only(name)
     rng = np.random.default_rng(2)
     first = drawn(quiet, prior, rng, 150.0)
@@ -102,11 +110,11 @@ def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
     sources = [first, Source(first.waveform, first.shape + nudge, first.amplitudes[::-1].copy())]
     strain = quiet.stream.strain + quiet.grid.series(sources)
     observation = Observation(quiet.job, dataclasses.replace(quiet.stream, strain=strain))
-    block = Block(sources, [0, 1])
-    nodes = build_nodes(observation, block)
-    model, product = block_model(observation, block, nodes), observation.product([])
+    block = Block(sources, Noise(), [0, 1])
+    roqs = build_roqs(observation, block)
+    model, product = block_model(observation, block, roqs), observation.product(Noise())
     references = sum(map(observation.spectrum, sources))
-    for rows in zip(*(own["starts"][:10] for own in nodes["patches"].values()), strict=True):
+    for rows in zip(*(own.starts[:10] for own in roqs), strict=True):
         rows = np.array(rows)
         rows[:, GROUP] = 0, 1
         parts = [terms(model, row, rows[:i]) for i, row in enumerate(rows)]
@@ -119,19 +127,53 @@ def test_nodes_give_the_exact_likelihood_of_two_overlapping_loud_sources(name):
 
 
 @pytest.mark.parametrize("coarse", [False, True])
-def test_draws_that_the_nodes_cannot_represent_are_found_however_few(coarse):
+def test_draws_that_a_basis_cannot_represent_are_found_however_few(coarse):
     quiet, prior = noise_only("phenomd")
     source = drawn(quiet, prior, np.random.default_rng(9), 300.0)
     stream = dataclasses.replace(quiet.stream, strain=quiet.grid.series([source]))
     observation, block = (
         Observation(quiet.job, stream),
-        Block([source], [0], fineness=1e-4**coarse),
+        Block([source], Noise(), [0], fineness=1e-4**coarse),
     )
-    nodes = build_nodes(observation, block)
-    chain = Chain(block_model(observation, block, nodes))
-    rows = np.vstack([nodes["patches"]["0"]["starts"][:20], *[row_of(prior, source)] * 2000])
+    roqs = build_roqs(observation, block)
+    chain = Chain(block_model(observation, block, roqs))
+    rows = np.vstack([roqs[0].starts[:20], *[row_of(prior, source)] * 2000])
     draws = np.array([chain.place(row[None]).copy() for row in rows])
-    assert list(strays(observation, block, nodes, draws)) == ["0"] * coarse
+    assert list(untrained(observation, block, roqs, draws)) == [0] * coarse
+
+
+@pytest.mark.parametrize("name", ["pn2", "phenomd"])
+def test_heterodyned_data_give_the_exact_products_of_signals_near_their_reference(name):
+    quiet, prior = noise_only(name)
+    product, rng, errors = quiet.product(Noise()), np.random.default_rng(11), []
+    for _ in range(10):
+        reference = drawn(quiet, prior, rng, 100.0)
+        strain = quiet.stream.strain + quiet.grid.series([reference])
+        observation = Observation(quiet.job, dataclasses.replace(quiet.stream, strain=strain))
+        rule, values = heterodyned(whole(observation), reference)
+        other = dataclasses.replace(reference, shape=reference.shape * [1.0001, *[1] * 6, 0.9, 0.9])
+        signal, exact = other.analytic(quiet.grid.settings, rule.points, 2), quiet.spectrum(other)
+        fast = np.sum(values * signal).real, np.sum(rule.weights * abs(signal) ** 2)
+        errors.append(np.subtract(fast, [product(observation.data, exact), product(exact, exact)]))
+    assert np.all(np.quantile(np.abs(errors), 0.8, axis=0) < 0.03 * 100**2)
+
+
+@pytest.mark.parametrize("name", ["pn2", "phenomd"])
+def test_masked_samples_count_for_nothing_and_a_signal_is_windowed_around_them(name):
+    quiet, prior = noise_only(name)
+    stream, source = quiet.stream, drawn(quiet, prior, np.random.default_rng(12), 100.0)
+    source.shape[COALESCENCE_TIME] = stream.start + 0.8 * stream.duration
+    mask = abs(np.arange(stream.size) / stream.size - 0.76) > 0.002
+    clean, spoilt = (
+        Observation(quiet.job, dataclasses.replace(stream, strain=strain, mask=mask))
+        for strain in (stream.strain, np.where(mask, stream.strain, 1e-15))
+    )
+    assert np.array_equal(clean.data, spoilt.data) and len(clean.grid.gaps) == 1
+    grid, product, spectrum = clean.grid, clean.product(Noise()), clean.spectrum(source)
+    assert product.snr(spectrum - grid.transform(grid.series([source]))) < 0.1
+    assert product.snr(spectrum) < product.snr(quiet.spectrum(source))
+    before, after = (estimate_noise(own.stream).at(grid.frequencies) for own in (quiet, spoilt))
+    assert abs(np.median(np.log(after / before))) < 0.05
 
 
 def test_a_plateau_does_not_depend_on_the_group_that_its_rows_came_from():
@@ -141,13 +183,13 @@ def test_a_plateau_does_not_depend_on_the_group_that_its_rows_came_from():
         row = row_of(prior, source, group)
         row[POWER] = 50.0**2
         rng = np.random.default_rng(0)
-        spreads.append(plateau(observation.product([]), prior, source, row[None], rng))
+        spreads.append(plateau(observation.product(Noise()), prior, source, row[None], rng))
     assert np.array_equal(*spreads) and np.ptp(spreads[0][:, POSITION]) > 0
 
 
 def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():
     observation, prior = noise_only("phenomd")
-    grid, product, rng = observation.grid, observation.product([]), np.random.default_rng(3)
+    grid, product, rng = observation.grid, observation.product(Noise()), np.random.default_rng(3)
     for time in grid.start + np.array([1e4, 1e5, 5e5, grid.end - grid.start - 8e3, 2e6]):
         source = prior.draw_source(rng)
         source.shape[COALESCENCE_TIME] = time
@@ -159,7 +201,7 @@ def test_a_frequency_domain_signal_is_windowed_as_its_series_would_be():
 
 def test_a_merger_long_after_the_data_does_not_wrap_round_into_them():
     observation, prior = noise_only("phenomd")
-    grid, product = observation.grid, observation.product([])
+    grid, product = observation.grid, observation.product(Noise())
     source = prior.draw_source(np.random.default_rng(6))
     snrs = []
     for spans in np.arange(1.2, 3.6, 0.4):
@@ -178,29 +220,29 @@ def test_a_spectrum_in_pieces_is_the_whole_one_wherever_the_merger_falls():
     for band, spectra in grid.pieces(sources):
         joined[..., band] = spectra
     for source, spectrum in zip(sources, joined, strict=True):
-        assert observation.product([]).snr(spectrum - grid.spectrum(source)) < 1e-6
+        assert observation.product(Noise()).snr(spectrum - grid.spectrum(source)) < 1e-6
 
 
 @pytest.mark.parametrize("sharp", [False, True])
 @pytest.mark.parametrize(("noise", "cadence"), [("lisa-2007", 300), ("sangria", 15)])
 def test_tiles_make_no_false_peak_of_noise_anywhere_in_a_wide_prior(noise, cadence, sharp):
-    prior = {"total_mass": [1e5, 4e8], "coalescence_time": [0, "30 d"]}
+    ranges = {"total_mass": [1e5, 4e8], "coalescence_time": [0, "30 d"]}
     data = {"duration": "7 d", "cadence": cadence}
-    job = resolve({"noise": noise, "data": data, "sources": {"mbhb": {"prior": prior}}})[0]
-    observation = Observation(job, simulate_job(job)[0], {"priors": {}, "sharp_edges": sharp})
-    tiles, count = observation.tiles(Stretch("mbhb", (0, 0)), []), 10_000
+    job = resolve({"noise": noise, "data": data, "sources": {"mbhb": {"prior": ranges}}})[0]
+    observation = Observation(job, simulate_job(job)[0]).part(-np.inf, np.inf, sharp)
+    tiles, count = whole(observation), 10_000
     model = Model([Member.multirate(tiles, 1e-5, amplitudes=Amplitudes.MAXIMISE_ALL)])
     highest = fits(model, tiles.prior.draw(np.random.default_rng(7), count))[0].max()
     assert 2 * highest < stats.chi2(4).isf(1e-4 / count)
 
 
 def test_tiles_count_a_chirps_beat_with_its_alias_in_its_power_and_in_its_neighbours():
-    prior = {"total_mass": [7e5, 3e6], "coalescence_time": ["10 d", "25 d"]}
+    ranges = {"total_mass": [7e5, 3e6], "coalescence_time": ["10 d", "25 d"]}
     job = resolve(
-        {"data": {"duration": "30 d", "cadence": 300}, "sources": {"mbhb": {"prior": prior}}}
+        {"data": {"duration": "30 d", "cadence": 300}, "sources": {"mbhb": {"prior": ranges}}}
     )[0]
     observation, rng = Observation(job, simulate_job(job)[0]), np.random.default_rng(8)
-    tiles = observation.tiles(Stretch("mbhb", (0, 0)), [])
+    tiles = whole(observation)
     model = Model([Member.multirate(tiles, 1e-5)])
     for _ in range(60):
         row = row_of(tiles.prior, drawn(observation, tiles.prior, rng, 1.0))
@@ -225,7 +267,7 @@ def test_positions_round_trip_and_their_density_is_that_of_the_draws(name):
 
 def test_simulated_noise_has_unit_variance_against_a_template_despite_its_edges():
     observation, prior = noise_only("pn2")
-    product = observation.product([])
+    product = observation.product(Noise())
     template = observation.grid.spectrum(drawn(observation, prior, np.random.default_rng(5), 1.0))
     job, count = resolve("case-a", overrides=["data.injections=[]"])[0], 150
     streams = (simulate_job(job, index)[0] for index in range(count))

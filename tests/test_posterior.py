@@ -1,18 +1,25 @@
 """Posteriors of LISA data: counts, noise, sky modes, evidence, and the fast likelihood's check."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from analysed import Analysed
 
-from hpcmbh.campaign.analysis_checks import Check
-from hpcmbh.campaign.analysis_search import Search
+from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
-from hpcmbh.inference import blocks
-from hpcmbh.pipeline.observation import Observation
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.noise.model import Noise
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.pn2 import PN2
+from hpcmbh.pipeline import blocks, search
+from hpcmbh.pipeline.audit import mended
+from hpcmbh.pipeline.catalogue import Catalogue, Detection
+from hpcmbh.pipeline.errors import Errors
+from hpcmbh.pipeline.plan import Plan
+from hpcmbh.pipeline.tasks import Tasks
+from hpcmbh.simulation.simulate import simulate_job
 
 QUICK = "sample.effective_samples=300", "search.chains=3"
 ONE = "sources.mbhb.count=1"
@@ -62,16 +69,17 @@ def test_data_with_none_or_with_two_white_dwarfs_give_those_counts():
 
 
 def test_the_sampler_finds_what_the_search_missed(monkeypatch):
-    monkeypatch.setattr(Search, "run", lambda self: None)
+    monkeypatch.setattr(search, "_left_to_search", lambda *_: [])
     run = Analysed(joint(WHITE_DWARF), *QUICK, "sources.mbhb.count=0")
     assert counts(run) == [0, 1] and run.sources[0]["chains_agreeing"] == 0
     assert inside(run.quantiles(0, run.truths[0], ["frequency"]))
 
 
-def test_jump_odds_agree_with_the_evidences_of_fixed_counts():
-    job = joint(white_dwarf(amplitude=0.105))
+@pytest.mark.parametrize(("amplitude", "floor"), [(0.105, 0), (0.11, 7)])
+def test_jump_odds_agree_with_the_evidences_of_fixed_counts(amplitude, floor):
+    job = joint(white_dwarf(amplitude=amplitude))
     job["data"]["noise"] = "none"  # so that the source is near the threshold whatever the seed
-    common = "sources.mbhb.count=0", "sample.effective_samples=2000"
+    common = "sources.mbhb.count=0", "sample.effective_samples=2000", f"sources.dwd.min_snr={floor}"
     jumps = Analysed(job, *common, "sources.dwd.count=[0, 1]").posterior
     fixed = Analysed(job, *common, "sources.dwd.count=1").posterior
     present = jumps["source_count"]["dwd"][1]
@@ -115,8 +123,8 @@ def test_case_b_has_the_fisher_matrixs_widths(method):
     )
 
 
-def test_coarse_nodes_are_refined(monkeypatch):
-    monkeypatch.setattr(blocks, "NODE_TOLERANCE", 1.0)
+def test_a_coarse_basis_is_refined(monkeypatch):
+    monkeypatch.setattr(blocks, "BASIS_TOLERANCE", 1.0)
     check = Analysed("case-a", ONE, *QUICK).posterior["fast_likelihood"]
     assert check["refinements"] >= 1 and check["rms"] < 0.05
 
@@ -130,31 +138,53 @@ def test_draws_that_cannot_be_refined_are_reweighted():
     assert inside(run.quantiles(0, run.truths[0], ["frequency"]))
 
 
-def test_a_faint_chirp_is_measured_among_undetectable_ones():
+@pytest.mark.parametrize("floor", [0, 7])
+def test_a_faint_chirp_is_measured_and_undetectable_ones_count_only_with_no_floor(floor):
     source = {"total_mass": 5e6, "mass_ratio": 0.5, "coalescence_time": "15 d", "inclination": 1.0}
     source |= {"ecliptic_longitude": 1.0, "ecliptic_latitude": 0.3, "psi": 0.2, "phase": 1.0}
     source["luminosity_distance"] = 5e5
     job = {"data": {"duration": "20 d", "noise": "none", "injections": [source]}}
-    run = Analysed(job, *QUICK)
+    run = Analysed(job, *QUICK, f"sources.mbhb.min_snr={floor}")
     (found,) = run.sources
-    assert 9 < found["snr"] < blocks.ANCHOR_SNR and found["probability"] > 0.99
-    assert run.posterior["converged"] and run.posterior["source_count"]["mbhb"][2] > 0.05
+    assert 9 < found["snr"] < blocks.LOUD_SNR and found["probability"] > 0.99
+    assert run.posterior["converged"] and (run.posterior["source_count"]["mbhb"][2] > 0.05) == (
+        not floor
+    )
     assert inside(run.quantiles(0, run.truths[0], ["chirp_mass", "coalescence_time"]))
 
 
-def test_a_coupled_block_is_joined_to_the_one_that_it_overlaps_most(monkeypatch):
-    cross = np.random.default_rng(0).normal(size=(128, 5)) * [1, 0.01, 1, 1, 1]
-    monkeypatch.setattr(Check, "_measure", lambda *_: (0 * cross, cross))
-    job = resolve("mbhb-dwd")[0]
-    apart = [blocks.Block((), members) for members in ([0, 4], [1], [2], [3])]
-    free = blocks.Block((), [], {"dwd": (0, 1)})
-    check = Check(
-        Observation(job, simulate_job(job)[0]), None, [*apart, free], [np.ones((9, 3))] * 5
+def test_the_floor_renormalises_the_prior_and_a_source_below_it_is_listed_but_not_counted():
+    quiet = "data.noise=none", "sources.mbhb.count=[0, 1]"
+    none, usual, high = (
+        Analysed("case-a", *QUICK, *quiet, f"sources.mbhb.min_snr={floor}") for floor in (0, 7, 60)
     )
-    overlaps = np.eye(5)
-    assert check.joined(overlaps) is None
-    overlaps[[2, 4, 0, 1], [4, 2, 1, 0]] = 0.04, 0.04, 0.02, 0.02
-    assert check.joined(overlaps) == [[0, 2, 4], [1], [3]]
+    observation, rng = none.observation, np.random.default_rng(0)
+    drawn = [observation.priors["mbhb"].draw_source(rng) for _ in range(600)]
+    share = np.mean([observation.product(Noise()).snr(observation.spectrum(s)) > 7 for s in drawn])
+    gain = usual.posterior["log_bayes_factor"] - none.posterior["log_bayes_factor"]
+    # The run's own estimate of the share is about as good as this one.
+    assert abs(gain + math.log(share)) < 5 * math.sqrt(2 * (1 - share) / share / 600 + 0.03**2)
+    assert counts(usual) == [1, 0] and counts(high) == [0, 0] and len(high.sources) == 1
+
+
+def test_a_coupled_block_is_joined_to_the_one_that_it_overlaps_most():
+    job = resolve("case-a")[0]
+    tasks, overlaps = Tasks(Runner(), job, simulate_job(job)[0]), np.zeros((4, 4))
+    overlaps[[0, 2, 0, 1], [2, 0, 1, 0]] = 0.04, 0.04, 0.02, 0.02
+    loud = Detection(Source.from_parameters(PN2, job.data.injections[0].parameters), 1e3)
+    plan = Plan(Catalogue(tasks.observation.domain, Noise(), {}, (loud,) * 4, overlaps), False, {})
+    sampled = [
+        SimpleNamespace(
+            ladders=SimpleNamespace(block=block),
+            draws=np.zeros((9, 3)),
+            assessment=SimpleNamespace(labels=np.zeros(9)),
+        )
+        for block in plan.blocks(tasks)
+    ]
+    cross = np.random.default_rng(0).normal(size=(48, 4)) * [1, 0.01, 1, 0.01]
+    assert len(sampled) == 4 and mended(tasks, plan, sampled, Errors(0 * cross, 0 * cross)) is None
+    joined = mended(tasks, plan, sampled, Errors(0 * cross, cross))
+    assert [block.members for block in joined.blocks(tasks)] == [[0, 2], [1], [3]]
 
 
 def test_a_step_limit_is_reported_as_not_converged():

@@ -5,10 +5,10 @@ import pytest
 from analysed import Analysed
 
 from hpcmbh.errors import InputError
-from hpcmbh.pipeline.observation import Observation
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.pipeline.observation import Observation
 from hpcmbh.results.plots.branches import directions
+from hpcmbh.simulation.simulate import simulate_job
 
 DAY = 86400
 SKY = ("ecliptic_longitude", "ecliptic_latitude")
@@ -93,7 +93,7 @@ def test_a_narrow_prior_holds_the_best_fit_and_is_sampled(waveform, names):
 def test_a_parameter_that_the_data_do_not_measure_cuts_nothing_off():
     for seed in range(3):
         run = Analysed(job("drifting"), f"seed={seed}", until="search")
-        assert run.observation.job.sources.dwd.prior == run.job.sources.dwd.prior
+        assert run.observation.domain.ranges["dwd"] == run.job.sources.dwd.prior
         assert not run.sources[0]["at_prior_edge"]
 
 

@@ -11,12 +11,12 @@ from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
 from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import Chain
-from hpcmbh.sampling.charting import charted
 from hpcmbh.sampling.evidence import log_evidence, log_mean
-from hpcmbh.sampling.ladder import Round, first_temperatures, run_here, swap
+from hpcmbh.sampling.importance import fit_by_importance
+from hpcmbh.sampling.ladder import Ladder, Round, first_temperatures, run_here, swap
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
-from hpcmbh.sampling.rung import around, blend, first_lessons, taught_chain
+from hpcmbh.sampling.rung import around, blend, chain_with, first_proposals
 from hpcmbh.sampling.target import AMPLITUDES, COUNT, POSITION, POWER, Amplitudes, sources_of
 
 STEPS = [move for move in Move if move < Move.BIRTH]
@@ -33,9 +33,9 @@ def lopsided_chain(target, move):
     rng = np.random.default_rng(0)
     means = np.array([[0.2, 0.5, 0.1], [0.7, -0.6, 4.0]])
     covariances = np.array([np.diag([0.01, 0.1, 1.0]), np.diag([0.2, 0.02, 4.0]) + 0.01])
-    lessons = first_lessons(target, [Mixture(np.array([0.8, 0.2]), means, covariances)], 1.0)
-    lessons["0"]["history"] = rng.uniform([0, -1, 0], [0.6, 0.2, 5], (50, 3))
-    chain = taught_chain(target, lessons)
+    proposals = first_proposals(target, [Mixture(np.array([0.8, 0.2]), means, covariances)], 1.0)
+    proposals[0] = proposals[0]._replace(history=rng.uniform([0, -1, 0], [0.6, 0.2, 5], (50, 3)))
+    chain = chain_with(target, proposals)
     chain.state[:] = target.state(
         rows_at([[0.5, 0, 1]] * target.groups[0].count[0] or np.zeros((0, 3)))
     )
@@ -123,6 +123,25 @@ def test_amplitudes_have_the_posterior_and_evidence_of_a_brute_force_sum(name, f
     )
 
 
+@pytest.mark.parametrize("name", ["measured", "faint"])
+def test_a_floor_in_power_leaves_the_posterior_and_evidence_of_the_prior_above_it(name):
+    quadratic, rng, size = amplitude_problem(name), np.random.default_rng(5), 1_000_000
+    sizes = rng.uniform(0.5, 8, (size, 1)) * (1 + rng.uniform(-1, 1, (size, 1)) * [1, -1]) ** 2 / 4
+    a = (sizes * np.exp(2j * np.pi * rng.random((size, 2)))).view(float)
+    powers = np.sum(a @ quadratic[4:].reshape(4, 4) * a, axis=1)
+    above = powers > (floor := np.quantile(powers, 0.25))
+    logs = (a @ quadratic[:4] - powers / 2)[above]
+    weights = np.exp(logs - logsumexp(logs))
+
+    target = analytic_target(quadratic=quadratic, least_power=floor, log_share=math.log(0.75))
+    chain, rng = lopsided_chain(target, Move.FISHER)
+    drawn = sources_of(chain.advance(1.0, 8000, rng))[1][10:, [POWER]]
+    assert drawn.min() >= floor and abs(deviations(drawn, weights @ powers[above])) < 5
+    estimate, variance = log_mean(chain.grow(np.zeros(1, int), 1.0, 20_000, rng)[1])
+    expected = logsumexp(logs) - math.log(above.sum())
+    assert abs(estimate - expected) < 5 * math.sqrt(variance + weights @ weights)
+
+
 def loud_problem(name):
     """Return N and M of a source of scale 2 and SNR 15 or so, whose angles are all measured."""
     rng, cosine = np.random.default_rng(4), 0.97 if name == "face-on" else 0.3
@@ -181,10 +200,10 @@ PEAKS = [(0.3, 0.5, 0.01, 0.03, 60.0), (0.8, -0.4, 2.0, 0.05, 30.0), (0.6, 0.0, 
 def test_tempering_finds_every_mode_with_its_weight_and_the_evidence():
     target, shares, logs = analytic_target(floor=1e-12, peaks=PEAKS), [], []
     for seed in range(8):
-        outcome, lessons = tempered(target, PEAKS[2][:3], seed)
-        heights = sources_of(outcome["draws"])[1][:, POSITION + 1]
+        outcome, proposals = tempered(target, PEAKS[2][:3], seed)
+        heights = sources_of(outcome.draws)[1][:, POSITION + 1]
         shares.append([np.mean(abs(heights - peak[1]) < 0.2) for peak in PEAKS])
-        logs.append(log_evidence(target, lessons, outcome["draws"], np.random.default_rng(seed)))
+        logs.append(log_evidence(target, proposals, outcome.draws, np.random.default_rng(seed)))
     # Eight ladders give the errors only roughly, so allow for Student's t.
     assert abs(deviations(np.array(shares), [0.6, 0.3, 0.1], 8)).max() < 8
     assert np.std(shares, axis=0).max() < 0.03
@@ -193,7 +212,7 @@ def test_tempering_finds_every_mode_with_its_weight_and_the_evidence():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_charting_grows_from_the_least_tooth_of_a_comb_to_all_of_it(seed):
+def test_importance_sampling_grows_from_the_least_tooth_of_a_comb_to_all_of_it(seed):
     comb = [(0.2 + 0.12 * i, 0.1 * i, 1.0, 0.02 + 0.003 * i, 2.0**i) for i in range(5)]
     quadratic, rng = amplitude_problem("measured"), np.random.default_rng(seed)
     target, start = (
@@ -201,7 +220,7 @@ def test_charting_grows_from_the_least_tooth_of_a_comb_to_all_of_it(seed):
         rows_at([comb[0][:3]]),
     )
     chain, one = Chain(target), np.zeros(1, int)
-    mixture = charted(target, 0, 0.0, around(target.groups[0], start, 1.0), start, rng)[1]
+    mixture = fit_by_importance(target, 0, 0.0, around(target.groups[0], start, 1.0), start, rng)[1]
     set_mixture(chain.proposals[0], blend((0.99, mixture)))
     weights = chain.grow(one, 1.0, 5000, rng)[1]
     flat = Chain(analytic_target(quadratic=quadratic)).grow(one, 1.0, 5000, rng)[1]
@@ -213,20 +232,22 @@ def test_charting_grows_from_the_least_tooth_of_a_comb_to_all_of_it(seed):
 def test_rungs_that_take_few_sweeps_still_adapt_their_temperatures(thinning):
     target, temperatures = analytic_target(floor=1e-12, peaks=PEAKS), first_temperatures(6)
     start = rows_at([PEAKS[0][:3]])
-    lessons = [first_lessons(target, [around(target.groups[0], start, 1.0)], 1.0)] * 6
+    proposals = [first_proposals(target, [around(target.groups[0], start, 1.0)], 1.0)] * 6
     states = np.array([target.state(start)] * 6)
     outcome = run_here(
-        target, Round(1, "", temperatures, states, lessons, 400, thinning, True, 40, True)
+        target, Round(1, "", Ladder(temperatures, states, proposals), 400, thinning, True)
     )
-    assert len(outcome["draws"]) == 400 // thinning and np.all(np.diff(outcome["temperatures"]) > 0)
+    assert len(outcome.draws) == 400 // thinning and np.all(
+        np.diff(outcome.ladder.temperatures) > 0
+    )
 
 
 def test_jumps_give_the_odds_and_the_evidence_of_a_trans_dimensional_problem():
     target, shares, logs = analytic_target((0, 3), 0.2, [(*PEAKS[0][:4], 1.3)]), [], []
     for seed in range(8):
-        outcome, lessons = tempered(target, (0.9, 0.9, 3.0), seed, rungs=3)
-        shares.append(np.mean(outcome["draws"][:, [COUNT]] == np.arange(4), axis=0))
-        logs.append(log_evidence(target, lessons, outcome["draws"], np.random.default_rng(seed)))
+        outcome, proposals = tempered(target, (0.9, 0.9, 3.0), seed, rungs=3)
+        shares.append(np.mean(outcome.draws[:, [COUNT]] == np.arange(4), axis=0))
+        logs.append(log_evidence(target, proposals, outcome.draws, np.random.default_rng(seed)))
     odds = 1.5 ** np.arange(4)
     assert abs(deviations(np.array(shares), odds / odds.sum(), 8)).max() < 8
     estimate, variance = log_mean(np.array(logs))

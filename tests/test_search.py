@@ -1,19 +1,27 @@
 """The blind search, from simulated data to maximum-likelihood estimates."""
 
+import dataclasses
 import pickle
 
 import numpy as np
 import pytest
 from analysed import Analysed
 
-from hpcmbh.campaign.analysis_search import Detection, Search
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.errors import InputError
-from hpcmbh.pipeline.observation import Observation
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
+from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
+from hpcmbh.pipeline.catalogue import Catalogue, Detection
+from hpcmbh.pipeline.detect import scan
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.pipeline.refine import merged
+from hpcmbh.pipeline.segments import Residual, Segment, multirate
+from hpcmbh.pipeline.tasks import Tasks
+from hpcmbh.search.bank import MINIMAL_MATCH, place_templates
+from hpcmbh.search.scan import Scanner
+from hpcmbh.simulation.simulate import simulate_job
 
 
 @pytest.mark.parametrize("schedule", ["adaptive", "paper"])
@@ -98,11 +106,33 @@ def test_two_fits_are_merged_only_if_they_are_one_signal(apart):
     job = resolve(
         "case-a", overrides={"data.injections": [given.parameters, other], "search.chains": 2}
     )[0]
-    search = Search(job, simulate_job(job)[0], Runner())
-    search.thresholds["mbhb"] = 32.0
-    search.detections = [
-        Detection(Source.from_parameters(PN2, own)) for own in (given.parameters, other)
-    ]
-    search._lookalikes = set(search.detections)
-    search._challenge(search.observation.stretches(), 1)
-    assert len(search.detections) == (2 if apart else 1)
+    tasks = Tasks(Runner(), job, simulate_job(job)[0])
+    pair = [Detection(Source.from_parameters(PN2, own), 1e3) for own in (given.parameters, other)]
+    alike = 1 - np.eye(2)
+    catalogue = Catalogue(tasks.observation.domain, Noise(), {"mbhb": 32.0}, tuple(pair), alike)
+    assert len(merged(tasks, catalogue, "1").detections) == (2 if apart else 1)
+
+
+def test_the_bank_keeps_its_minimal_match_of_what_a_signal_s_own_template_finds():
+    data = {"duration": "6 d", "cadence": 15, "noise": "none"}
+    ranges = {"total_mass": [5e5, 5e7], "coalescence_time": ["3 d", "5 d"]}
+    job = resolve({"noise": "sangria", "data": data, "sources": {"mbhb": {"prior": ranges}}})[0]
+    silent, rng, ratios = Observation(job, simulate_job(job)[0]), np.random.default_rng(1), []
+    prior, nothing = silent.priors["mbhb"], (Segment("mbhb"), Residual([], Noise()))
+    bank = place_templates(multirate(silent, *nothing))
+    for _ in range(20):
+        source = prior.draw_source(rng)
+        source.amplitudes[:] *= 1000 / silent.product(Noise()).snr(silent.grid.spectrum(source))
+        stream = dataclasses.replace(silent.stream, strain=silent.grid.series([source]))
+        scanner = Scanner(multirate(Observation(job, stream), *nothing))
+        best = max(scanner.scan(position)[0] for position in bank)
+        ratios.append(np.sqrt(best / scanner.scan(prior.position(source.shape))[0]))
+    # About 3% of the prior falls short, so four of twenty would do so once in 400 seeds.
+    assert np.sum(np.array(ratios) < MINIMAL_MATCH) < 4 and len(bank) < 400
+
+
+def test_most_scans_of_noise_start_no_chain():
+    job = resolve("case-a", overrides=["data.injections=[]"])[0]
+    streams = (simulate_job(job, index)[0] for index in range(20))
+    scans = [scan(Observation(job, s), Segment("mbhb"), Residual([], Noise())) for s in streams]
+    assert sum(own.triggered for own in scans) < 14

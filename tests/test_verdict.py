@@ -8,21 +8,21 @@ import pytest
 from flaws import blind_job, kicked_stream, noisy_stream
 
 import hpcmbh
-from hpcmbh.campaign import analysis_observer
-from hpcmbh.pipeline.analysis import analyse
-from hpcmbh.campaign.analysis_plan import distinct_peaks
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.cli import main
 from hpcmbh.data.files import write_stream
-from hpcmbh.inference import simulation
-from hpcmbh.pipeline.blocks import Block
-from hpcmbh.pipeline.observation import Observation
-from hpcmbh.inference.posterior import reference_likelihood
-from hpcmbh.simulation.simulate import simulate_job
 from hpcmbh.job.resolve import resolve
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.phenomd import PHENOMD
 from hpcmbh.physics.pn2 import PN2
+from hpcmbh.pipeline import review
+from hpcmbh.pipeline.analysis import analyse
+from hpcmbh.pipeline.blocks import Block
+from hpcmbh.pipeline.observation import Observation
+from hpcmbh.pipeline.posterior import reference_likelihood
+from hpcmbh.pipeline.segments import noise_here
+from hpcmbh.simulation import simulate
+from hpcmbh.simulation.simulate import simulate_job
 
 DAY = 86400
 BINARY = {"chirp_mass": 1e6, "mass_ratio": 0.25, "coalescence_time": 2e5, "psi": 0.4, "phase": 1.0}
@@ -31,7 +31,7 @@ BINARY |= {"chi_1": 0.2, "chi_2": 0.0, "inclination": 1.1}
 
 
 def searched(stream, *overrides):
-    results = analyse(blind_job("search.chains=4", *overrides), stream, Runner(), "search")
+    results = analyse(blind_job(*overrides), stream, Runner(), "search")
     return list(results["sources"].values()), list(results["warnings"].values())
 
 
@@ -54,7 +54,7 @@ def with_signals(stream, *signals):
 def test_a_glitch_is_no_binary_and_every_output_says_so(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_stream("kick.h5", kicked_stream(noisy_stream(1), 3e5, 20))
-    run = ["run", "ldc", "--data", "kick.h5", "-o", "run", "-n", "1", "--set", "search.chains=4"]
+    run = ["run", "ldc", "--data", "kick.h5", "-o", "run", "-n", "1"]
     assert main([*run, "--until", "search"]) == 3
     assert main(run) == 3 and main(run) == 3  # the second finds it finished
     assert "BURST" in capsys.readouterr().out
@@ -100,7 +100,7 @@ def test_louder_noise_gives_no_binaries():
 
 
 def test_a_loop_that_reaches_its_cap_says_so(monkeypatch):
-    monkeypatch.setattr(analysis_observer, "_MOST_REVISIONS", 0)
+    monkeypatch.setattr(review, "_MOST_REVISIONS", 0)
     stream = with_signals(noisy_stream(6), (BINARY, 2, 0.2))
     sources, warnings = searched(stream, "sources.mbhb.prior.total_mass=[1e5, 2.9e6]")
     (capped,) = [own for own in warnings if "cap of revisions" in own["message"].lower()]
@@ -113,7 +113,7 @@ def test_a_campaign_counts_flagged_data_sets_apart(tmp_path, monkeypatch):
         stream.strain[:, 100 : 100 + 10 * index] = 0
         return stream, truths
 
-    monkeypatch.setattr(simulation, "simulate_job", with_a_fill)
+    monkeypatch.setattr(simulate, "simulate_job", with_a_fill)
     sources = {"mbhb": {"count": 0}, "dwd": {"prior": {"frequency": [1e-3, 2e-3]}}}
     data = {"duration": 1e5, "cadence": 100, "draw": 3, "snr": 30}
     job = {"detector": "michelson", "data": data, "sources": sources, "search": {"chains": 2}}
@@ -121,15 +121,6 @@ def test_a_campaign_counts_flagged_data_sets_apart(tmp_path, monkeypatch):
     brief = hpcmbh.summary(run)
     assert brief["injections"]["flagged"] == 2 and not brief["complete"]
     assert {warning["injection"] for warning in brief["warnings"]} == {1, 2}
-
-
-def test_peaks_are_told_apart_whatever_the_epoch():
-    def peak(time):
-        return 20.0, Source.from_parameters(PHENOMD, BINARY | {"coalescence_time": time})
-
-    for start in (0, 1e8):
-        peaks = [peak(start + time) for time in (1, 100, 2e4)]
-        assert len(distinct_peaks(peaks, 6 * DAY)) == 2
 
 
 @pytest.fixture(scope="module")
@@ -142,22 +133,23 @@ def seasons():
     stream, source = simulate_job(job)[0], Source.from_parameters(PN2, merger)
     stream.strain[:] *= 1 + 2 * np.clip(stream.times / (30 * DAY) - 3, 0, 1)
     job.noise.curve = "estimate"
-    return Observation(job, stream), source
+    observation = Observation(job, stream)
+    return observation, source, noise_here(observation, [source])
 
 
 def test_an_inspiral_along_time_gets_its_season_s_noise(seasons):
-    observation, source = seasons
+    observation, source, noise = seasons
     spectrum = observation.spectrum(source)
-    own, named = observation.product([source], [source]), observation.curve
+    own, named = observation.product(noise, [source]), observation.stated_curve
     expected = dataclasses.replace(own, psd=named).snr(spectrum)
     assert own.snr(spectrum) == pytest.approx(expected, rel=0.05)
-    assert observation.product([source]).snr(spectrum) < 0.5 * expected
+    assert observation.product(noise).snr(spectrum) < 0.5 * expected
 
 
 def test_the_evidence_is_relative_to_the_noise_that_its_block_samples_in(seasons):
-    observation, source = seasons
-    block = Block([source], [0])
+    observation, source, noise = seasons
+    block = Block([source], noise, [0])
     expected = block.product(observation).log_likelihood(
         observation.data, observation.spectrum(source)
     )
-    assert reference_likelihood(observation, [block])[0] == pytest.approx(expected)
+    assert reference_likelihood(observation, [block], {})[0] == pytest.approx(expected)

@@ -71,8 +71,10 @@ def _as_if_by(other: Manifest, manifest: Manifest) -> Manifest:
     inputs, job = {**manifest.inputs, "hpcmbh": other.version}, copy.deepcopy(manifest.job)
     if other.version == "0.1.0":  # it did not read T, and a campaign widened no prior
         inputs.pop(_NULL, None)
-        for population in job["sources"].values() if manifest.injection_count else ():
-            population["widen"] = []
+        for population in job["sources"].values():
+            population |= {"widen": []} if manifest.injection_count else {}
+            del population["min_snr"]  # nor had it a floor in SNR, or today's number of chains
+        job["search"]["chains"] = other.job["search"]["chains"]
     return replace(manifest, job=job, inputs=inputs)
 
 

@@ -1,8 +1,10 @@
-"""Workers on this machine, with no MPI. Each is a fresh Python at the end of a socket pair.
+"""Workers on this machine, with no MPI. Each is a process at the end of a socket pair.
 
-They never import the user's script, so it needs no ``__main__`` guard, and a notebook works too.
+By default each is a fresh Python. It never imports the user's script, which so needs no
+``__main__`` guard, and a notebook works too. A process that has no threads may fork them instead.
 """
 
+import multiprocessing
 import os
 import selectors
 import signal
@@ -24,12 +26,36 @@ _PROGRAM = (
 )
 
 
-class LocalPool(Pool):
-    """A pool of child processes."""
+class _Fork:
+    """A forked worker, with the part of `subprocess.Popen` that the pool uses."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, descriptor: int, masters: list[Connection]) -> None:
+        def child(master: int) -> None:
+            for line in masters:  # or else no worker would see the master's end close
+                line.close()
+            work(descriptor, master)
+            os._exit(0)
+
+        self._process = multiprocessing.get_context("fork").Process(None, child, args=[os.getpid()])
+        self._process.start()
+        self.pid, self.kill, self.wait = self._process.pid, self._process.kill, self._process.join
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.exitcode
+
+    def send_signal(self, number: int) -> None:
+        if self.pid and self.returncode is None:
+            os.kill(self.pid, number)
+
+
+class LocalPool(Pool):
+    """A pool of child processes. If ``forked``, they begin with all that this one has imported."""
+
+    def __init__(self, size: int, forked: bool = False) -> None:
         super().__init__(size)
-        self._children: list[subprocess.Popen[bytes]] = []
+        self._forked = forked
+        self._children: list[subprocess.Popen[bytes] | _Fork] = []
         self._lines: list[Connection] = []
         self._selector = selectors.DefaultSelector()
         # A child inherits the mask, so no signal can kill it before its handlers are in place.
@@ -49,12 +75,20 @@ class LocalPool(Pool):
             ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(self._limit), 0))
         ours.setblocking(True)
         theirs.setblocking(True)
+        line, descriptor = Connection(ours.detach()), theirs.fileno()
         with theirs:
-            arguments = [str(theirs.fileno()), str(os.getpid()), *map(str, sys.path)]
-            command = [sys.executable, "-c", _PROGRAM, *arguments]
-            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-        self._children.append(child)
-        self._lines.append(Connection(ours.detach()))
+            command = [
+                sys.executable,
+                "-c",
+                _PROGRAM,
+                *map(str, [descriptor, os.getpid(), *sys.path]),
+            ]
+            self._children.append(
+                _Fork(descriptor, [*self._lines, line])
+                if self._forked
+                else subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[descriptor])
+            )
+        self._lines.append(line)
         self._selector.register(self._lines[worker], selectors.EVENT_READ, worker)
 
     def _broken(self, worker: int, error: Exception) -> RunError:
@@ -111,7 +145,7 @@ class _SocketLink:
     def wait(self) -> bool:
         try:
             self._task = self._line.recv_bytes()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return False
         return True
 

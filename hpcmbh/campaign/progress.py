@@ -49,7 +49,7 @@ class Snapshot:
         """Return a folder's snapshot. It is not synced, so a crash can leave none."""
         try:
             return cls(**json.loads((folder / PROGRESS).read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             return None
 
     @property

@@ -11,7 +11,7 @@ _PATIENCE = 20
 def _ask(*command: str) -> list[str]:
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return []
     return answer.stdout.splitlines()
 

@@ -1,7 +1,9 @@
 """`run`: start the workers, and let the master conduct the job."""
 
+import importlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -58,8 +60,18 @@ def _rank_pool(launch: launcher.Launch) -> Pool | str:
     )
 
 
-def open_pool(workers: int | None = None) -> Pool:
-    """Return the pool of the launcher's ranks if there are several, or else of this machine."""
+def _import_for_forks() -> None:
+    """Import and start up, once, what every worker would: that takes as long as a small search."""
+    for module in (PRELOADED, "scipy.interpolate", "arviz_stats.base.array"):
+        importlib.import_module(module)
+    importlib.import_module("hpcmbh.compiled").start_numba()
+
+
+def open_pool(workers: int | None = None, *, fork: bool = False) -> Pool:
+    """Return the pool of the launcher's ranks if there are several, or else of this machine.
+
+    With ``fork``, local workers are forked, which is safe only in a process that has no threads.
+    """
     if (launch := launcher.launch()) is not None:
         if isinstance(found := _rank_pool(launch), Pool):
             return found
@@ -71,7 +83,12 @@ def open_pool(workers: int | None = None) -> Pool:
                 "run on its own, set HPCMBH_MPI=0"
             )
     count = launcher.local_workers(workers)
-    return InProcessPool() if count == 1 else LocalPool(count)
+    if count == 1:
+        return InProcessPool()
+    if fork := fork and sys.platform == "linux":  # macOS's own libraries do not survive it
+        with signals.interruptible():
+            _import_for_forks()
+    return LocalPool(count, fork)
 
 
 def run(
@@ -84,15 +101,17 @@ def run(
     until: str | None = None,
     overrides: Iterable[str] | Mapping[str, Any] = (),
     part: str | None = None,
+    fork: bool = False,
 ) -> Path:
     """Run a job, or resume or extend it, and return its folder (by default, ``runs/<job>``).
 
     Under mpirun, mpiexec or srun every rank calls this, and rank 0 is the master. Otherwise it
     uses ``workers`` processes: by default, one a core. ``part="I/N"`` does one share of an
-    injection campaign. Raises `InputError`, `RunError` or `Interrupted`, on the master alone.
+    injection campaign. ``fork`` is as for `open_pool`. Raises `InputError`, `RunError` or
+    `Interrupted`, on the master alone.
     """
     folder = run_folder(job, output)
-    with signals.handled(), launcher.one_thread(), open_pool(workers) as pool:
+    with signals.handled(), launcher.one_thread(), open_pool(workers, fork=fork) as pool:
         if pool.is_worker():
             pool.wait()
             return folder

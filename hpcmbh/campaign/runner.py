@@ -101,7 +101,7 @@ class Runner:
         """The number of tasks that can run at once."""
         return self.pool.size
 
-    def forgetful(self) -> "Runner":
+    def forgetful(self) -> Runner:
         """Return a runner on the same workers that stores nothing, for results cached elsewhere."""
         return Runner(self.pool, None, self._progress)
 

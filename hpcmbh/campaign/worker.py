@@ -70,7 +70,7 @@ class Desk:
             return _packed(Kind.STOPPED, str(stop))
         except InputError as error:
             return _packed(Kind.REFUSED, str(error))
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             return _packed(Kind.FAILED, traceback.format_exc().rstrip())
 
 

@@ -25,7 +25,7 @@ class Level(NamedTuple):
     frequencies: np.ndarray
     psd: np.ndarray
 
-    def times(self, gain: np.ndarray | float) -> "Level":
+    def times(self, gain: np.ndarray | float) -> Level:
         """Return the level of data whose amplitude spectrum is multiplied by ``gain``."""
         return Level(self.frequencies, self.psd * gain**2)
 

@@ -142,7 +142,7 @@ def _smooth_curve(
     return NoiseEstimate(grid, np.exp(spline(inside) + rise) * _expected_shape(grid, generation))
 
 
-def _fit_spline(x: np.ndarray, y: np.ndarray, variance: np.ndarray) -> "scipy.interpolate.BSpline":
+def _fit_spline(x: np.ndarray, y: np.ndarray, variance: np.ndarray) -> scipy.interpolate.BSpline:
     """Fit a penalised spline, as stiff as the evidence allows, that ignores points far above it."""
     intervals = int((x[-1] - x[0]) / _KNOT_SPACING) + 1
     knots = x[0] + _KNOT_SPACING * np.arange(-3, intervals + 4)

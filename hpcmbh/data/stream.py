@@ -68,13 +68,13 @@ class Stream:
         changes = np.diff([True] if self.mask is None else self.mask, prepend=True, append=True)
         return self.start + self.cadence * (np.flatnonzero(changes).reshape(-1, 2) - [1, 0])
 
-    def between(self, first: int, stop: int) -> "Stream":
+    def between(self, first: int, stop: int) -> Stream:
         """Return the samples from ``first`` up to ``stop``."""
         start = self.start + first * self.cadence
         null, mask = (None if own is None else own[first:stop] for own in (self.null, self.mask))
         return replace(self, start=start, strain=self.strain[:, first:stop], null=null, mask=mask)
 
-    def around(self, time: float, span: float) -> "Stream":
+    def around(self, time: float, span: float) -> Stream:
         """Return the ``span`` seconds that are nearest to a time."""
         size = min(round(span / self.cadence), self.size)
         first = round((time - self.start) / self.cadence) - size // 2

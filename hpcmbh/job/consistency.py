@@ -22,6 +22,11 @@ def check_consistency(job: Job, stream: Stream | None) -> None:
     if stream is not None and stream.tdi_generation not in (None, job.tdi_generation):
         problem = f"the data file says that it is generation {stream.tdi_generation}"
         raise Mistake(("tdi_generation",), f"{problem}; remove this key")
+    for kind in KINDS:
+        drawn = isinstance(job.data, Simulation) and job.data.draw and not job.data.snr
+        if drawn and job.sources.of(kind).min_snr:
+            problem = "a campaign draws sources of any SNR, so a floor would spoil its calibration"
+            raise Mistake(("sources", kind, "min_snr"), f"{problem}; remove it, or set data.snr")
     if isinstance(job.data, Simulation):
         _check_simulation(job, job.data)
     if not any(job.sources.of(kind).count[1] for kind in KINDS) and job.noise.level != "sampled":

@@ -8,7 +8,6 @@ from hpcmbh.job.section import Mistake, unknown
 from hpcmbh.physics.names import UNITS
 from hpcmbh.physics.units import to_number
 
-Value = TypeVar("Value")
 
 _MASS = (1e2, 1e11)
 _ANGLE = (-4 * math.pi, 4 * math.pi)
@@ -108,7 +107,7 @@ def prior_range(name: str, given: Any) -> tuple[float, float]:
     return low, high
 
 
-def by_name(given: Any, read: Callable[[str, Any], Value]) -> dict[str, Value]:
+def by_name[Value](given: Any, read: Callable[[str, Any], Value]) -> dict[str, Value]:
     """Read a mapping whose keys are parameters, with ``read(name, value)``."""
     if not isinstance(given, Mapping):
         raise ValueError("write a mapping here, with a parameter's name as each key")

@@ -25,7 +25,7 @@ def minutes(time: Any) -> int | None:
     if clock := _CLOCK.fullmatch(str(time)):
         fields = [int(field) for field in clock[2].split(":")]
         units = (3600, 60, 1) if clock[1] or len(fields) == 3 else (60, 1)
-        seconds = 86400.0 * int(clock[1] or 0) + sum(map(int.__mul__, fields, units))
+        seconds = 86400.0 * int(clock[1] or 0) + sum(map(int.__mul__, fields, units, strict=False))
     else:
         seconds = to_number(time, "s") if re.search(r"\d ?[a-z]+$", str(time)) else 0
     if seconds <= 0:

@@ -6,7 +6,7 @@ likelihood's time. It is good to about a percent, which serves a search (Cornish
 
 import numpy as np
 
-from hpcmbh.compiled import jit, sincos
+from hpcmbh.compiled import jit, scaled, sincos, times
 from hpcmbh.likelihood.coarse import Quadrature, coarse_quadrature
 from hpcmbh.likelihood.multirate import Multirate
 from hpcmbh.physics.parameters import Source
@@ -27,9 +27,9 @@ def _bin(
         share = (axis[j] - points[k]) / (points[k + 1] - points[k])
         sine, cosine = sincos(phases[j])
         for row in range(len(values)):
-            value = values[row, j] * complex(cosine, sine)
-            sums[row, k] += (1 - share) * value
-            sums[row, k + 1] += share * value
+            value = times(values[row, j], complex(cosine, sine))
+            sums[row, k] += scaled(1 - share, value)
+            sums[row, k + 1] += scaled(share, value)
     return sums
 
 

@@ -111,7 +111,7 @@ class Member:
         return location(array)
 
     @classmethod
-    def multirate(cls, data: Multirate, negligible: float, **facts: object) -> "Member":
+    def multirate(cls, data: Multirate, negligible: float, **facts: object) -> Member:
         """Make a group that roams the prior. Signals may lose a ``negligible`` share of power."""
         member = cls(data.product, data.prior, MULTIRATE, None, **facts)
         member._arrays.append(data)
@@ -128,7 +128,7 @@ class Member:
         rule: Quadrature,
         data: np.ndarray,
         **facts: object,
-    ) -> "Member":
+    ) -> Member:
         """Make a source on a quadrature, with (d|h) = Re sum(data h) over it and the channels."""
         member = cls(product, prior, COARSE, rule, **facts)
         rows = [*rule, data[0].real, data[0].imag, data[-1].real, data[-1].imag]
@@ -139,7 +139,7 @@ class Member:
     @classmethod
     def zero_noise(
         cls, product: InnerProduct, prior: Prior, signal: Source, **facts: object
-    ) -> "Member":
+    ) -> Member:
         """Make a source whose ln L is minus half its squared distance from ``signal``."""
         rule, grid = coarse_quadrature(product, signal, 128, margin=8), product.grid
         values = signal.analytic(grid.settings, rule.points, grid.channels)
@@ -150,7 +150,7 @@ class Member:
     @classmethod
     def reduced_order(
         cls, product: InnerProduct, prior: Prior, roq: RoqWeights, **facts: object
-    ) -> "Member":
+    ) -> Member:
         """Make a source that stays near a reference."""
         member, record = cls(product, prior, REDUCED_ORDER, None, **facts), np.zeros((), NODES)
         spare = len(roq.factor) % 4

@@ -6,7 +6,7 @@ import numpy as np
 import pyfftw
 from scipy import fft
 
-from hpcmbh.compiled import jit, location, pointer
+from hpcmbh.compiled import jit, location, pointer, scaled
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.fourier import padded_rfft
 from hpcmbh.likelihood.grid import sine_ramp
@@ -54,11 +54,11 @@ def _cut(
             if 0 <= start <= len(row) - half:
                 source = row[start:]
                 for j in range(half):
-                    target[j] = source[j] * weights[j]
+                    target[j] = scaled(weights[j], source[j])
             else:
                 for j in range(half):
                     inside = wraps or 0 <= start + j < len(row)
-                    target[j] = row[(start + j) % len(row)] * weights[j] if inside else 0
+                    target[j] = scaled(weights[j], row[(start + j) % len(row)]) if inside else 0
 
 
 @jit

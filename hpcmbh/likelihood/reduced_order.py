@@ -120,7 +120,7 @@ class ReducedBasis:
         pull = self.snapshots.correlate(residual) @ self._mixing
         return RoqWeights(self.nodes, factor, centre, pull, self._bounds)
 
-    def couplings(self, others: Sequence["ReducedBasis"]) -> list[np.ndarray]:
+    def couplings(self, others: Sequence[ReducedBasis]) -> list[np.ndarray]:
         """Return the inner products of each other source's interpolating functions with ours."""
         if not others:
             return []

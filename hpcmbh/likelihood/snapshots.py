@@ -46,7 +46,7 @@ class Snapshots:
 
     def spectra(self) -> Iterator[np.ndarray]:
         """Yield each snapshot's two whole spectra."""
-        return map(self._spectra, self._sources, self._channels)
+        return map(self._spectra, self._sources, self._channels, strict=True)
 
     def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield the whitened rows as real numbers in double precision, some columns at a time."""

@@ -23,7 +23,7 @@ class Source:
     amplitudes: np.ndarray
 
     @classmethod
-    def from_parameters(cls, waveform: Waveform, parameters: Mapping[str, float]) -> "Source":
+    def from_parameters(cls, waveform: Waveform, parameters: Mapping[str, float]) -> Source:
         """Build one source from a chirp mass, a mass ratio and the waveform's other names."""
         shape = np.array([float(parameters.get(name, 0.0)) for name in SHAPE_NAMES])
         shape[ETA] = symmetric_mass_ratio(parameters.get("mass_ratio", 1.0))

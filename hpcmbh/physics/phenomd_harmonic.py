@@ -69,12 +69,23 @@ def _region_phase(
 
 
 @inline
+def _regions(x: float, first: float, second: float) -> tuple[float, float, float]:
+    """Return 1 for the one of three regions that holds x, and 0 for the others.
+
+    Weights choose between values without a branch, which would keep a loop scalar on AVX2.
+    """
+    before, after = 1.0 if x < first else 0.0, 0.0 if x < max(first, second) else 1.0
+    return before, 1 - before - after, after
+
+
+@inline
 def phase_and_slope(c: Pointer, x: float, log_x: float, root: float) -> tuple[float, float]:
     """Return Psi and its derivative in x, given ``powers(x)``."""
     early = _region_phase(c, 0, x, log_x, root)
     middle = _region_phase(c, 1, x, log_x, root)
     late = _region_phase(c, 2, x, log_x, root)
-    return early if x < _PHASE_JOIN else (middle if x < 0.5 * c[_RINGDOWN] else late)
+    a, b, d = _regions(x, _PHASE_JOIN, 0.5 * c[_RINGDOWN])
+    return a * early[0] + b * middle[0] + d * late[0], a * early[1] + b * middle[1] + d * late[1]
 
 
 @inline
@@ -92,8 +103,8 @@ def amplitude(c: Pointer, x: float, root: float) -> float:
     span = c[_PEAK] - _AMPLITUDE_JOIN
     middle = polynomial(c, _QUARTIC, 4, 2 * (x - _AMPLITUDE_JOIN) / span - 1)
     late = _ringdown_amplitude(c, x)
-    shape = early if x < _AMPLITUDE_JOIN else (middle if x < c[_PEAK] else late)
-    return shape / (x * square)
+    a, b, d = _regions(x, _AMPLITUDE_JOIN, c[_PEAK])
+    return (a * early + b * middle + d * late) / (x * square)
 
 
 @inline

@@ -9,7 +9,7 @@ Everything here is in NumPy's sign, in which a delay d multiplies by ``exp(-2 pi
 
 import math
 
-from hpcmbh.compiled import Pointer, inline, sincos
+from hpcmbh.compiled import Pointer, inline, scaled, sincos, times
 from hpcmbh.physics.orbits import ARM, ORBITS_END, prepare_orbits, spacecraft
 from hpcmbh.physics.waveform import BASIS, CHUNK, PHASE, POINTS, TDI_GENERATION
 
@@ -51,12 +51,6 @@ def pad(work: Pointer, count: int) -> int:
 
 
 @inline
-def _scaled(factor: float, z: complex) -> complex:
-    """Multiply without first making the factor complex, which would double the work."""
-    return complex(factor * z.real, factor * z.imag)
-
-
-@inline
 def _load(work: Pointer, index: int) -> complex:
     return complex(work[index], work[index + CHUNK])
 
@@ -71,9 +65,9 @@ def _arm(
     n from the first to the second. A link measures ``n.h.n / 2 (1 - k.n)`` at its emission less
     that at its reception, and ``n.h.n`` has a factor ``1 - (k.n)^2``, so nothing is singular.
     """
-    out = _scaled(1 + along_k, delay * first - second)
-    back = _scaled(1 - along_k, delay * second - first)
-    return -(back + delay * out), out + delay * back
+    out = scaled(1 + along_k, times(delay, first) - second)
+    back = scaled(1 - along_k, times(delay, second) - first)
+    return -(back + times(delay, out)), out + times(delay, back)
 
 
 @inline
@@ -93,8 +87,8 @@ def _store_channel(
 ) -> None:
     """Sum the three arms for each circular polarisation."""
     (a, b, c), (p, q, r) = arms, patterns
-    plus = common * (_scaled(p[0], a) + _scaled(q[0], b) + _scaled(r[0], c))
-    cross = common * (_scaled(p[1], a) + _scaled(q[1], b) + _scaled(r[1], c))
+    plus = times(common, scaled(p[0], a) + scaled(q[0], b) + scaled(r[0], c))
+    cross = times(common, scaled(p[1], a) + scaled(q[1], b) + scaled(r[1], c))
     work[index], work[index + CHUNK] = plus.real + cross.imag, plus.imag - cross.real
     work[index + 2 * CHUNK] = plus.real - cross.imag
     work[index + 3 * CHUNK] = plus.imag + cross.real
@@ -111,9 +105,9 @@ def respond(c: Pointer, work: Pointer, count: int) -> None:
         # 1 - z^4. Each is divided by the z^2 that PHASE holds, and the first has a link's 1/2.
         real, imaginary = -sine * sine, sine * cosine
         second = 4 * sine * cosine * c[_SECOND_GENERATION]
-        factor = complex(real, imaginary) * complex(1 - c[_SECOND_GENERATION], second)
+        factor = times(complex(real, imaginary), complex(1 - c[_SECOND_GENERATION], second))
         sine, cosine = sincos(work[PHASE + j])
-        common = _scaled(work[ROW_AMPLITUDE + j], factor * complex(cosine, sine))
+        common = scaled(work[ROW_AMPLITUDE + j], times(factor, complex(cosine, sine)))
         work[_COMMON + j], work[_COMMON + CHUNK + j] = common.real, common.imag
     for j in range(count):
         arm_phase = 2 * math.pi * c[ARM] * work[ROW_FREQUENCY + j]
@@ -124,7 +118,7 @@ def respond(c: Pointer, work: Pointer, count: int) -> None:
         k, u, v = spacecraft(c, work[ROW_SINE + j], work[ROW_COSINE + j])
         delay, common = _load(work, _ARM_DELAY + j), _load(work, _COMMON + j)
         one, two = _load(work, _CORNER_1 + j), _load(work, _CORNER_2 + j)
-        three = (one * two).conjugate()  # the offsets sum to zero
+        three = times(one, two).conjugate()  # the offsets sum to zero
         x_12, y_12 = _arm(delay, one, two, k[1] - k[0])
         y_23, z_23 = _arm(delay, two, three, k[2] - k[1])
         z_31, x_31 = _arm(delay, three, one, k[0] - k[2])
@@ -135,5 +129,5 @@ def respond(c: Pointer, work: Pointer, count: int) -> None:
         )
         a = -x_12, z_23, z_31 - x_31
         e = x_12 - y_12 - y_12, z_23 - y_23 - y_23, z_31 + x_31
-        _store_channel(work, BASIS + j, _scaled(_A, common), a, patterns)
-        _store_channel(work, BASIS + 4 * CHUNK + j, _scaled(_E, common), e, patterns)
+        _store_channel(work, BASIS + j, scaled(_A, common), a, patterns)
+        _store_channel(work, BASIS + 4 * CHUNK + j, scaled(_E, common), e, patterns)

@@ -63,7 +63,7 @@ def unit_factor(given: str, unit: str) -> float:
         return float(units.Unit(given).to(unit))
     except units.UnitsError:
         problem = f"'{given}' is the wrong kind of unit here"
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         problem = f"'{given}' is not a known unit"
     raise ValueError(f"{problem}; {_how_to_write(unit)}")
 

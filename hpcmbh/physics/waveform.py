@@ -114,7 +114,7 @@ class Waveform:
     prepare: Callable[[Pointer, Pointer, Pointer], int]
     follow: Callable[[Pointer, float], float]
     evaluate: Callable[[Pointer, Pointer, int], int]
-    harmonics: tuple[tuple[int, int, "Waveform"], ...] = ()
+    harmonics: tuple[tuple[int, int, Waveform], ...] = ()
 
     @property
     def addresses(self) -> tuple[int, int, int]:

@@ -27,7 +27,7 @@ from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.seeds import generator
 
-LOUD_SNR = 12.0
+LOUD_SNR = 9.5
 """Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
 BASIS_TOLERANCE = 0.01
 """In SNR. The error in ln L is about the same, a tenth of the default `sample.tolerance`."""

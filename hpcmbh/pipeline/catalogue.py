@@ -81,23 +81,23 @@ class Catalogue:
         """Return the ln L that a source like this must have."""
         return self.thresholds[source.waveform.kind]
 
-    def adding(self, detections: Sequence[Detection]) -> "Catalogue":
+    def adding(self, detections: Sequence[Detection]) -> Catalogue:
         """Return the catalogue with more detections at its end, whose overlaps are still zero."""
         overlaps = np.pad(self.overlaps, (0, len(detections)))
         return replace(self, detections=(*self.detections, *detections), overlaps=overlaps)
 
-    def without(self, indices: Collection[int]) -> "Catalogue":
+    def without(self, indices: Collection[int]) -> Catalogue:
         """Return the catalogue less some detections."""
         kept = [index for index in range(len(self.detections)) if index not in indices]
         detections = tuple(self.detections[index] for index in kept)
         return replace(self, detections=detections, overlaps=self.overlaps[np.ix_(kept, kept)])
 
-    def changing(self, index: int, **changes: object) -> "Catalogue":
+    def changing(self, index: int, **changes: object) -> Catalogue:
         """Return the catalogue with some fields of one detection changed."""
         detections = list(self.detections)
         detections[index] = replace(detections[index], **changes)  # type: ignore[arg-type]
         return replace(self, detections=tuple(detections))
 
-    def warning(self, finding: Finding) -> "Catalogue":
+    def warning(self, finding: Finding) -> Catalogue:
         """Return the catalogue with a warning, which it holds only once."""
         return replace(self, warnings=(*(w for w in self.warnings if w != finding), finding))

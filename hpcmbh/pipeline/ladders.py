@@ -134,7 +134,7 @@ def start(tasks: Tasks, blocks: Sequence[Block], shapes: Mapping[str, np.ndarray
         Task(first_ladders, block, own, groups, [[next(pilots) for _ in g.piloted] for g in groups])
         for (block, own), groups in zip(built, peaks, strict=True)
     ]
-    return list(map(Ladders, blocks, roqs, tasks.all("fitting proposals", starts)))
+    return list(map(Ladders, blocks, roqs, tasks.all("fitting proposals", starts), strict=True))
 
 
 def advance(tasks: Tasks, active: Sequence[Ladders]) -> None:

@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from cachetools import LRUCache
@@ -27,8 +27,6 @@ from hpcmbh.physics.registry import find_waveform
 from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH, Waveform
 from hpcmbh.priors.prior import Prior
 
-Kept = TypeVar("Kept")
-
 MONTH = 30 * DAY
 """The length of a segment. The Galaxy's foreground changes by up to a factor of two in that time."""
 # How many of each costly thing are kept. Spectra are also limited to so many bytes.
@@ -43,7 +41,7 @@ class Domain(NamedTuple):
     sharp: bool = False
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "Domain":
+    def from_record(cls, record: Mapping[str, Any]) -> Domain:
         """Undo `record`."""
         ranges = {
             kind: {name: (float(low), float(high)) for name, (low, high) in own.items()}
@@ -106,7 +104,7 @@ class Observation:
                 tops.append(1.2 * (track + coefficients[END_BANDWIDTH]))
         return float(max(tops))
 
-    def keep(self, what: str, key: object, make: Callable[[], Kept]) -> Kept:
+    def keep[Kept](self, what: str, key: object, make: Callable[[], Kept]) -> Kept:
         """Return what ``make`` gave when last called with an equal key, or else call it."""
         room = _ROOM.get(what, 1)
         if what == "spectrum":
@@ -118,7 +116,7 @@ class Observation:
             cache[name] = make()
         return cast(Kept, cache[name])
 
-    def part(self, first: float, last: float, sharp: bool | None = None) -> "Observation":
+    def part(self, first: float, last: float, sharp: bool | None = None) -> Observation:
         """Return the observation between two times in s, with other ramps if ``sharp`` is given."""
         stream = self.stream
         places = (np.array([first, last]) - stream.start) / stream.cadence

@@ -48,7 +48,9 @@ class Sampler:
     def assessed(self, blocks: Sequence[Ladders], draws: Sequence[np.ndarray]) -> list[Sampled]:
         """Label and judge some blocks' draws."""
         work = [Task(assess, b.block, b.roqs, own) for b, own in zip(blocks, draws, strict=True)]
-        return list(map(Sampled, blocks, draws, self._tasks.all("checking convergence", work)))
+        return list(
+            map(Sampled, blocks, draws, self._tasks.all("checking convergence", work), strict=True)
+        )
 
     def _ladders(self, plan: Plan) -> list[Ladders]:
         blocks = {digest(plan.catalogue.domain, own): own for own in plan.blocks(self._tasks)}

@@ -9,7 +9,7 @@ import functools
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 from hpcmbh.data.stream import Stream
 from hpcmbh.digest import digest
@@ -19,8 +19,6 @@ from hpcmbh.physics.waveform import Waveform
 from hpcmbh.pipeline.observation import Domain, Observation
 
 Record = dict[str, Any]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class Workers(Protocol):
@@ -46,10 +44,10 @@ class Workers(Protocol):
     def say(self, message: str) -> None: ...
 
 
-class Task(Generic[Result]):
+class Task[Result]:
     """A call that a worker will make, with its own observation as the first argument."""
 
-    def __init__(
+    def __init__[**Arguments](
         self,
         function: Callable[Concatenate[Observation, Arguments], Result],
         *arguments: Arguments.args,
@@ -92,7 +90,8 @@ def unpacked(hint: Any, value: Any, waveforms: Mapping[str, Waveform]) -> Any:
     return hint(**{key: unpacked(_hints(hint)[key], own, waveforms) for key, own in value.items()})
 
 
-def _perform(observation: Observation, function: Callable[..., Any], *arguments: Any) -> Record:
+def perform(observation: Observation, function: Callable[..., Any], *arguments: Any) -> Record:
+    """Make a task's call on a worker, and return its result as a record."""
     return dict(packed({"result": function(observation, *arguments)}))
 
 
@@ -110,22 +109,22 @@ class Tasks:
             self.observation = Observation(self._job, self._stream, domain)
             self.workers.share(self.observation, f"{digest(domain)}/")
 
-    def all(self, label: str, tasks: Iterable[Task[Result]]) -> list[Result]:
+    def all[Result](self, label: str, tasks: Iterable[Task[Result]]) -> list[Result]:
         """Return the results of some tasks, which run side by side."""
         tasks = list(tasks)
         calls = {task.key: (task.function, *task.arguments) for task in tasks}
-        records = self.workers.map(_perform, calls, label=label)
+        records = self.workers.map(perform, calls, label=label)
         return [self._result(task, records[task.key]) for task in tasks]
 
-    def one(self, label: str, task: Task[Result]) -> Result:
+    def one[Result](self, label: str, task: Task[Result]) -> Result:
         """Return one task's result."""
         return self.all(label, [task])[0]
 
-    def instead(self, task: Task[Result], compute: Callable[[], Result]) -> Result:
+    def instead[Result](self, task: Task[Result], compute: Callable[[], Result]) -> Result:
         """Return a task's result, which the master computes in another way if it is not stored."""
         record = self.workers.remember(task.key, lambda: packed({"result": compute()}))
         return self._result(task, record)
 
-    def _result(self, task: Task[Result], record: Record) -> Result:
+    def _result[Result](self, task: Task[Result], record: Record) -> Result:
         hint, waveforms = _hints(task.function)["return"], self.observation.waveforms
         return typing.cast(Result, unpacked(hint, record.get("result"), waveforms))

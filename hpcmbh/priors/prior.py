@@ -47,7 +47,7 @@ class Prior:
         self,
         waveform: Waveform,
         ranges: Mapping[str, tuple[float, float]],
-        grid: "Grid",
+        grid: Grid,
         straight: bool = False,
     ) -> None:
         self.waveform, self.ranges, self.grid = waveform, ranges, grid
@@ -171,7 +171,7 @@ class Prior:
         return position
 
     @functools.cached_property
-    def _straight(self) -> "Prior":
+    def _straight(self) -> Prior:
         return Prior(self.waveform, self.ranges, self.grid, straight=True)
 
     @property

@@ -28,7 +28,7 @@ _PHASES = {"mbhb": "PhaseAtCoalescence", "dwd": "InitialPhase"}
 _HUBBLE_CONSTANT, _MATTER_DENSITY = 67.1, 0.3175
 
 
-def ldc_catalogue(run: Run) -> "pd.DataFrame":
+def ldc_catalogue(run: Run) -> pd.DataFrame:
     """Return one row for each detection, at its maximum likelihood."""
     import pandas as pd
 
@@ -72,7 +72,7 @@ def _orbital_axis(values: Values) -> tuple[float, float]:
     return float(np.arctan2(np.hypot(x, y), z)), float(np.arctan2(y, x) % (2 * np.pi))
 
 
-def _redshifts(distances: "pd.Series") -> "pd.Series":
+def _redshifts(distances: pd.Series) -> pd.Series:
     """Convert from Mpc in the Data Challenge's cosmology, which is not that of the papers."""
     from astropy.cosmology import FlatLambdaCDM
 

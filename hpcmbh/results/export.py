@@ -68,7 +68,7 @@ def _prefixes(run: Run, source: int | None) -> dict[int, str]:
     return {index: f"source{index}_" * (len(chosen) > 1) for index in chosen}
 
 
-def _by_draw(run: Run, source: int | None) -> "pd.DataFrame":
+def _by_draw(run: Run, source: int | None) -> pd.DataFrame:
     """Return one row for each draw, with NaN where a source is absent from it."""
     import pandas as pd
 

@@ -44,7 +44,7 @@ _CAPTIONS: dict[Callable[..., Figure], str] = {
     plots.source_frame: "Redshift and rest masses, with medians and 90% intervals, for H₀ = 71 "
     "km/s/Mpc and Ωₘ = 0.27.",
     plots.traces: "The draws of independent chains, which should be evenly mixed.",
-    plots.counts_and_noise: "The number of sources, faint ones included, and the noise level if "
+    plots.counts_and_noise: "The number of sources above the job's min_snr, and the noise level if "
     "it was sampled.",
     plots.mixing: "ln L at each draw, the acceptance of each move, and the swap rates of each "
     "ladder of temperatures.",

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Group = Mapping[str, Any]
 
 
-def load(run: "str | Path | Run") -> "Run":
+def load(run: str | Path | Run) -> Run:
     """Open a run's folder, or its campaign.h5. The run may be unfinished, or still going."""
     if isinstance(run, Run):
         return run
@@ -129,6 +129,11 @@ class Run:
         }
 
     @property
+    def min_snr(self) -> dict[str, float]:
+        """The SNR above which `source_count` counts each kind of source."""
+        return {kind: own.get("min_snr", 0.0) for kind, own in self.job["sources"].items()}
+
+    @property
     def counted(self) -> bool:
         """Whether the number of sources was sampled. A failed check holds it at those found."""
         return self.sampled and bool(self.store["posterior"].get("counted", True))
@@ -161,7 +166,7 @@ class Run:
         return self.store is self._root and isinstance(data, dict) and bool(data.get("draw"))
 
     @cached_property
-    def injections(self) -> dict[int, "Run"]:
+    def injections(self) -> dict[int, Run]:
         """A campaign's finished data sets, by number."""
         groups = _numbered(self.store, "injections")
         return {n: Run(self.path, group, self._root) for n, group in groups.items()}
@@ -171,7 +176,7 @@ class Run:
         """The error that ended each of a campaign's failed data sets, by number."""
         return _numbered(self.store, "failures")
 
-    def injection(self, number: int) -> "Run":
+    def injection(self, number: int) -> Run:
         """Return one of `injections`, or raise `InputError`."""
         if number not in self.injections:
             raise InputError(f"{self.path} has no finished data set {number}; see its summary")
@@ -190,7 +195,7 @@ class Run:
         own = rows["source"] == source
         return {name: rows[name][own] for name in in_order(dict.fromkeys(rows)) if name != "source"}
 
-    def samples(self) -> "pd.DataFrame":
+    def samples(self) -> pd.DataFrame:
         """Return the posterior as the CSV export has it: one row for each source in each draw."""
         import pandas as pd
 

@@ -29,7 +29,7 @@ class Interval:
     r_hat: float
 
     @classmethod
-    def read(cls, group: Mapping[str, Any]) -> "Interval":
+    def read(cls, group: Mapping[str, Any]) -> Interval:
         """Read one from the store."""
         return cls(*(float(group[name]) for name in cls.__dataclass_fields__))
 
@@ -43,7 +43,7 @@ class Truth:
     parameters: Values
 
     @classmethod
-    def read(cls, group: Mapping[str, Any]) -> "Truth":
+    def read(cls, group: Mapping[str, Any]) -> Truth:
         """Read one from the store, with its angles in the ranges that the results use."""
         values = dict(group["parameters"])
         values |= {name: values[name] % period for name, period in PERIODS.items()}

@@ -22,7 +22,7 @@ def summary(run: str | Path | Run) -> dict[str, Any]:
         "sources": list(map(_source, run.sources)),
     }
     if run.sampled:
-        brief["source_count"] = run.source_count
+        brief["source_count"], brief["min_snr"] = run.source_count, run.min_snr
         if run.sigma:
             brief["noise"] = {"sigma": asdict(run.sigma)}
         brief["converged"] = run.converged

@@ -88,8 +88,9 @@ def run_lines(run: Run) -> Iterator[RenderableType]:
             faint = sum(p for n, p in counts.items() if n > detected) > 0.05
             error = run.store["posterior"].get("source_count_error", 0.0)
             note = " Any beyond those found are too faint to detect or rule out." * faint
+            above = f" (above an SNR of {floor:g})" if (floor := run.min_snr[kind]) else ""
             note += f" The mean is good to {error:.1f}." * bool(error >= 0.1)
-            yield f"{KIND_NAMES[kind].capitalize()} count: {likely}.{note}"
+            yield f"{KIND_NAMES[kind].capitalize()} count{above}: {likely}.{note}"
     if sigma := run.sigma:
         median, low, high = (
             rounded(x, sigma.high - sigma.median) for x in (sigma.median, sigma.low, sigma.high)

@@ -19,7 +19,7 @@ def metadata(run: Run, prefixes: dict[int, str]) -> dict[str, Any]:
     return about | _epoch(run)
 
 
-def with_columns(run: Run, table: "pd.DataFrame", sources: Iterable[int]) -> "pd.DataFrame":
+def with_columns(run: Run, table: pd.DataFrame, sources: Iterable[int]) -> pd.DataFrame:
     """Add `metadata` to a table whose rows are of ``sources``, with only the warnings' kinds.
 
     No cell is left empty, since `dropna` would then discard good rows.

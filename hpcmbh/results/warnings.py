@@ -25,7 +25,7 @@ class RunWarning:
         return f"data set {self.injection}: " * (self.injection is not None) + self.message
 
     @classmethod
-    def read(cls, group: Mapping[str, Any]) -> "RunWarning":
+    def read(cls, group: Mapping[str, Any]) -> RunWarning:
         """Read one from the store."""
         return cls(**{name: group[name] for name in cls.__dataclass_fields__ if name in group})
 

@@ -62,7 +62,7 @@ class Mixture(NamedTuple):
         record["factors"][:size, :dimension, :dimension] = factors
         record["whiteners"][:dimension, :dimension, :size] = whiteners.transpose(1, 2, 0)
 
-    def fitted(self, points: np.ndarray, prior: np.ndarray, periods: np.ndarray) -> "Mixture":
+    def fitted(self, points: np.ndarray, prior: np.ndarray, periods: np.ndarray) -> Mixture:
         """Improve the mixture by expectation-maximisation. ``prior`` is each point's density."""
         mixture, dimension = self, points.shape[1]
         freedom = 2 * _EXPONENT - dimension

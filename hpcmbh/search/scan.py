@@ -88,13 +88,16 @@ def _peak(
             power[j] = one[2 * j] ** 2 + one[2 * j + 1] ** 2 + two[2 * j] ** 2 + two[2 * j + 1] ** 2
         for j in range(count):
             top = max(top, bits[j])
-        for k in range(first, last):
-            time = 0.5 * (knots[TIME, k] + knots[TIME, k + 1]) + (start + count / 2) * step
-            if 0 <= time < span:
-                seen += knots[POWER, k] * window[int(time / span * len(window))]
-        score = np.int32(top).view(np.float32) / max(seen / total, _LEAST_SEEN)
-        if score > best:
-            best, best_lag = float(score), (start + np.argmax(bits[:count])) * step
+        value = np.int32(top).view(np.float32)
+        if value > _LEAST_SEEN * best:
+            lag = (start + np.argmax(bits[:count])) * step
+            for k in range(first, last):
+                time = 0.5 * (knots[TIME, k] + knots[TIME, k + 1]) + lag
+                if 0 <= time < span:
+                    seen += knots[POWER, k] * window[int(time / span * len(window))]
+            score = value / max(seen / total, _LEAST_SEEN)
+            if score > best:
+                best, best_lag = float(score), lag
         start += count
     return best * len(series) / 2, best_lag
 

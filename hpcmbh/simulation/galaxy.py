@@ -47,7 +47,7 @@ class Sky:
     binaries: int
 
     @classmethod
-    def over(cls, detector: str, grid: Grid) -> "Sky":
+    def over(cls, detector: str, grid: Grid) -> Sky:
         """Return the whole Galaxy, for the time that a grid covers."""
         settings = grid.settings * (np.arange(SETTING_COUNT) != CADENCE)
         return cls(detector, grid.start, grid.size * grid.cadence, settings, galaxy.BINARIES)
@@ -133,7 +133,7 @@ def spectrum_of(
     if sky.file.name not in _latest:
         try:
             spectrum = np.load(sky.file)
-        except (OSError, ValueError, EOFError):
+        except OSError, ValueError, EOFError:
             parts = compute() if compute else (slice_lines(None, sky, i) for i in range(SLICES))
             spectrum = joined(parts)
             with (

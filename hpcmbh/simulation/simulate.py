@@ -68,7 +68,8 @@ def _drawn(job: Job, stream: Stream, curve: Curve, rng: np.random.Generator) -> 
         population = job.sources.of(kind)
         for _ in range(rng.integers(population.count[0], population.count[1] + 1)):
             waveform = find_waveform(kind, population.waveform, job.detector)
-            source = Prior(waveform, population.prior, grid_of(job, stream)).draw_source(rng)
+            prior = Prior(waveform, population.prior, grid_of(job, stream))
+            source = prior.draw_source(rng)
             if job.data.snr:
                 snr = _optimal_snr(job, stream, curve, (waveform, source.parameters()))
                 wanted = np.exp(rng.uniform(*np.log(job.data.snr)))

@@ -73,7 +73,7 @@ class _Claim(NamedTuple):
     host: str
 
     @classmethod
-    def new(cls, folder: Path, mode: str) -> "_Claim":
+    def new(cls, folder: Path, mode: str) -> _Claim:
         process = _machine(), str(os.getpid()), str(_birth(os.getpid()))
         inode, nonce = str(folder.stat().st_ino), uuid.uuid4().hex[:8]
         return cls(mode, *process, inode, nonce, socket.gethostname())

@@ -50,7 +50,7 @@ class Manifest:
     until: str = ""
     search_only: bool = False
 
-    def write(self, folder: Path) -> "Manifest":
+    def write(self, folder: Path) -> Manifest:
         """Claim the folder for this job, and return the claim."""
         earlier = read_manifest(folder)
         search_only = bool(self.until) and (earlier is None or earlier.search_only)
@@ -86,19 +86,19 @@ class Manifest:
         fixed = {key: value for key, value in self.settings.items() if key not in _EXTENDS}
         return _checksum({key: fixed[key] for key in fixed if not key.startswith("sample.")})
 
-    def _changes(self, other: "Manifest") -> dict[str, tuple[Any, Any]]:
+    def _changes(self, other: Manifest) -> dict[str, tuple[Any, Any]]:
         old, new = self.settings, other.settings
         pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new}}
         return {key: (was, now) for key, (was, now) in pairs.items() if was != now}
 
-    def covers(self, other: "Manifest") -> bool:
+    def covers(self, other: Manifest) -> bool:
         """Tell whether this one's results are all that the other asks for."""
         changes = self._changes(other)
         if other.until:
             return all(key.startswith("sample.") for key in changes)
         return not changes and not self.until
 
-    def conflicts(self, other: "Manifest", *, finished: bool) -> dict[str, tuple[Any, Any]]:
+    def conflicts(self, other: Manifest, *, finished: bool) -> dict[str, tuple[Any, Any]]:
         """Return both values of each setting that keeps the other job out of this one's folder."""
 
         def allowed(key: str, was: Any, now: Any) -> bool:
@@ -190,6 +190,6 @@ def is_bereft(folder: Path) -> bool:
     """Tell whether a run has finished in this folder, and its campaign.h5 is gone."""
     try:
         state = json.loads((folder / PROGRESS).read_bytes())["state"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
     return state == "finished" and not (folder / CAMPAIGN).exists()

@@ -21,7 +21,7 @@ from hpcmbh.store.writer import TASKS, task_path
 Value = TypeVar("Value")
 # h5py raises any of these, by which byte is wrong.
 _FAULTS = (Damage, OSError, KeyError, ValueError, TypeError, RuntimeError, SystemError)
-_OPEN: "weakref.WeakSet[MergedFile]" = weakref.WeakSet()
+_OPEN: weakref.WeakSet[MergedFile] = weakref.WeakSet()
 
 
 @atexit.register

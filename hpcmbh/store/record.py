@@ -107,7 +107,7 @@ class GroupRecord(LazyRecord):
         self._group = group
         self._keys = dict.fromkeys(keys_of(group))
 
-    def _member(self, group: h5g.GroupID) -> "GroupRecord":
+    def _member(self, group: h5g.GroupID) -> GroupRecord:
         return GroupRecord(group)
 
     def _value(self, key: str) -> Any:

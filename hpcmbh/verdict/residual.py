@@ -45,7 +45,7 @@ class Residual:
         self,
         product: InnerProduct,
         spectrum: np.ndarray,
-        null: "Callable[[], Residual | None] | None" = None,
+        null: Callable[[], Residual | None] | None = None,
     ) -> None:
         self.grid, self.plane, self._null = product.grid, plane_of(product.grid), null
         self.whitening = np.sqrt(product.weights)
@@ -53,7 +53,7 @@ class Residual:
         self.pixels = self.plane.analyse(self.whitened)
 
     @functools.cached_property
-    def null(self) -> "Residual | None":
+    def null(self) -> Residual | None:
         """The same stretch of T."""
         return self._null() if self._null else None
 

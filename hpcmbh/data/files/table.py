@@ -193,7 +193,7 @@ def _cells(path: Path, skipped: int, separator: str) -> list[np.ndarray]:
     return [_numbers(table[column], decimal) for column in table]
 
 
-def _numbers(column: "pd.Series", decimal: str) -> np.ndarray:
+def _numbers(column: pd.Series, decimal: str) -> np.ndarray:
     """Return a column's numbers with every digit, though there be text among them."""
     import pandas as pd
 

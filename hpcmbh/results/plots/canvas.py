@@ -106,7 +106,7 @@ class Scale:
     @classmethod
     def of(
         cls, name: str, values: np.ndarray, shown: Iterable[float] = (), unit: str | None = None
-    ) -> "Scale":
+    ) -> Scale:
         """Fit the bulk of some values, and all of ``shown``."""
         ends = [*np.quantile(values[np.isfinite(values)], [0.002, 0.998]), *shown]
         middle, span = (max(ends) + min(ends)) / 2, max(ends) - min(ends)
