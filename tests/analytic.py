@@ -81,7 +81,7 @@ def tempered(target, start, seed, rungs=8, sweeps=3000):
     ladder = Ladder(
         temperatures, states, [first_proposals(target, guessed, 1 / heat) for heat in temperatures]
     )
-    for number, length in enumerate((400, 400, 800, 800, sweeps)):
+    for number, length in enumerate((2000, 2000, 4000, 4000, sweeps)):
         outcome = run_here(target, Round(seed, str(number), ladder, length, 1, number < 4))
         ladder = outcome.advanced(ladder)
     return outcome, ladder.proposals[0]

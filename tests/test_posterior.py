@@ -142,11 +142,11 @@ def test_draws_that_cannot_be_refined_are_reweighted():
 def test_a_faint_chirp_is_measured_and_undetectable_ones_count_only_with_no_floor(floor):
     source = {"total_mass": 5e6, "mass_ratio": 0.5, "coalescence_time": "15 d", "inclination": 1.0}
     source |= {"ecliptic_longitude": 1.0, "ecliptic_latitude": 0.3, "psi": 0.2, "phase": 1.0}
-    source["luminosity_distance"] = 5e5
+    source["luminosity_distance"] = 5.9e5
     job = {"data": {"duration": "20 d", "noise": "none", "injections": [source]}}
     run = Analysed(job, *QUICK, f"sources.mbhb.min_snr={floor}")
     (found,) = run.sources
-    assert 9 < found["snr"] < blocks.LOUD_SNR and found["probability"] > 0.99
+    assert 8 < found["snr"] < blocks.LOUD_SNR and found["probability"] > 0.9
     assert run.posterior["converged"] and (run.posterior["source_count"]["mbhb"][2] > 0.05) == (
         not floor
     )

@@ -8,7 +8,6 @@ from hpcmbh.job.section import Mistake, unknown
 from hpcmbh.physics.names import UNITS
 from hpcmbh.physics.units import to_number
 
-
 _MASS = (1e2, 1e11)
 _ANGLE = (-4 * math.pi, 4 * math.pi)
 DOMAINS = {

@@ -1,12 +1,14 @@
 """FFTW plans, kept for reuse. They are estimated, never measured, so that results repeat."""
 
-import functools
-
 import numpy as np
 import pyfftw
+from cachetools import LRUCache, cached
+
+# Plans hold their buffers, so their cache is limited in bytes. A longer plan is made afresh.
+_PLANS: LRUCache[object, pyfftw.FFTW] = LRUCache(1e8, lambda own: 2 * own.input_array.nbytes)
 
 
-@functools.lru_cache(maxsize=48)
+@cached(_PLANS)
 def plan(kind: str, shape: tuple[int, ...], dtype: type) -> pyfftw.FFTW:
     """Return a plan along the last axis. Fill its ``input_array``, and call it for the result.
 

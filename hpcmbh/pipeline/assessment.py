@@ -36,6 +36,7 @@ Sources at the floor in SNR sit on any of many noise peaks, which no chain can v
 job's targets apply to the parameters, and the aim for the count relaxes as a run grows longer.
 """
 _FAINTEST_SNR = 3.0  # fainter draws overlap nothing that could be called their source
+_SURELY_LOUD = LOUD_SNR + 3  # a draw's SNR is within three of its best fit's
 _LEAST_PROBABILITY, _TRIES = 0.5, 6
 _POLLED = 150  # a poll of this many sources rules out most examples, at a fraction of the cost
 
@@ -172,7 +173,7 @@ def assess(
         own = own[np.unique(owners[own], return_index=True)[1]]  # each draw's loudest
         if block.jumps[kind].counts[0]:  # sources that must exist are watched even with no label
             watched[f"loudest-{kind}"] = own
-        bright = own[rows[own, POWER] > (1.1 * LOUD_SNR * draws[owners[own], SIGMA]) ** 2]
+        bright = own[rows[own, POWER] > (_SURELY_LOUD * draws[owners[own], SIGMA]) ** 2]
         if len(bright) > 0.5 * len(draws) / count:
             best = bright[np.argmax(draws[owners[bright], LOG_LIKELIHOOD])]
             loud.append(source_at(prior, rows[best]))

@@ -23,9 +23,9 @@ from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 from hpcmbh.seeds import generator
 
-# These are in units of `sample.tolerance`. A basis is cheap to mend, so it is held to less. The terms
-# between blocks have zero mean and alter each source only at second order, so they are allowed more.
-_BASIS_LIMIT, _CROSS_LIMIT = 1 / 3, 3.0
+# The terms between blocks have zero mean and alter each source only at second order, so they may be
+# this many times `sample.tolerance`.
+_CROSS_LIMIT = 3.0
 _UNCOUPLED = 0.005  # sources that overlap less cannot be the cause of such terms
 # The audit takes as many draws as cost about this many samples of signal. These give the scatter of
 # the weights to between 18 and 10%.
@@ -116,9 +116,7 @@ def mended(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled], errors: Errors)
             place, other = np.unravel_index(overlaps.argmax(), overlaps.shape)
             pairs.append((block.members[int(place)], int(other)))
         only_members = result.assessment.labels.max(initial=0) < len(block.members)
-        for group, member in enumerate(
-            block.members if only_members and error > _BASIS_LIMIT else ()
-        ):
+        for group, member in enumerate(block.members if only_members and error > 1 else ()):
             visited[member] = _picked(rows[rows[:, GROUP] == group], _TRAINING_DRAWS)
     if pairs:
         tasks.workers.say("some sources affect each other; sampling them together")

@@ -22,13 +22,14 @@ from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import CHI_1, COALESCENCE_TIME
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
-from hpcmbh.sampling.target import POWER, Amplitudes, UnknownLevel
+from hpcmbh.sampling.target import AMPLITUDES, POWER, Amplitudes, UnknownLevel
 from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
+from hpcmbh.search.side_peaks import far_side_peaks
 from hpcmbh.seeds import generator
 
 LOUD_SNR = 9.5
-"""Above this, ln L exceeds any prior's Occam penalty by some 30, so a source never dies."""
+"""Above this, ln L is some 10 over the detection threshold, and the odds of dying are under 1e-4."""
 BASIS_TOLERANCE = 0.01
 """In SNR. The error in ln L is about the same, a tenth of the default `sample.tolerance`."""
 _HIGHEST_FLOOR = 8.0  # in SNR; a higher one would cut into the posteriors of detected sources
@@ -36,6 +37,9 @@ _NEGLIGIBLE_POWER, _STARTS, _ENVELOPE_DRAWS = 1e-5, 64, 1000
 # Below this SNR, slipping by a cycle may cost little, so a source has a `plateau`. A single peak
 # takes under so many nodes.
 _PLATEAU_SNR, _MANY_NODES = 100.0, 36
+# Below this SNR a chain reaches side peaks that no walk crosses to, and a basis that has not seen
+# them makes them too high. They hold little weight, so they are trained on as if this much fainter.
+_SIDE_PEAK_SNR, _FAR_WEIGHT = 25.0, 0.1
 _SHARE_DRAWS, _ORIENTATIONS = 150, 16  # these give a share of a half to 5%
 
 
@@ -144,6 +148,10 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
         if curved or modes[0, POWER] < _PLATEAU_SNR**2 or block.fineness > 1:
             rows = np.vstack([rows, spread := plateau(product, prior, source, rows, rng)])
             seeds = np.vstack([modes, rng.permutation(spread)[:_STARTS]])
+        if prior.waveform.axis == "frequency" and modes[0, POWER] < _SIDE_PEAK_SNR**2:
+            far = far_side_peaks(product, prior, source, rng)
+            far[:, AMPLITUDES:POWER] *= _FAR_WEIGHT
+            rows = np.vstack([rows, far])
         tolerance = BASIS_TOLERANCE / block.fineness
         basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)
         weights, couplings = basis.weights(observation.residual(block.loud)), basis.couplings(bases)

@@ -29,6 +29,7 @@ _ON_EDGE = 0.1
 # A fit that gains this much ln L beyond an edge is held back by four standard deviations.
 _HELD_BACK = 8.0
 _EXTREME_SPIN = 0.98
+_DRAWS = 120  # these give a spread to a fifth, and the limits above are rounder than that
 
 
 class Edge(NamedTuple):
@@ -87,7 +88,9 @@ def cutting_edges(
     row = np.zeros((1, SOURCE_SIZE))
     row[0, POSITION : POSITION + prior.dimension] = prior.position(fit.shape)
     row[0, AMPLITUDES:POWER], row[0, POWER] = fit.amplitudes, product(spectrum, spectrum)
-    draws = _shares(prior, source_at(prior, training_set(product, prior, row, 1.0, None, rng)))
+    draws = _shares(
+        prior, source_at(prior, training_set(product, prior, row, 1.0, None, rng, _DRAWS))
+    )
     place, edges = _shares(prior, fit), []
 
     def gain(name: str, wider: tuple[float, float]) -> float:

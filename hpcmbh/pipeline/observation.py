@@ -31,7 +31,7 @@ MONTH = 30 * DAY
 """The length of a segment. The Galaxy's foreground changes by up to a factor of two in that time."""
 # How many of each costly thing are kept. Spectra are also limited to so many bytes.
 _ROOM = {"spectrum": 20, "product": 3, "model": 32, "part": 2}
-_SPECTRA_BYTES = 1.5e8
+_SPECTRA_BYTES = 4e8
 
 
 class Domain(NamedTuple):

@@ -126,13 +126,14 @@ def training_set(
     heat: float,
     scale: tuple[float, float] | None,
     rng: np.random.Generator,
+    size: int = _TRAINING_SIZE,
 ) -> np.ndarray:
-    """Return rows drawn from each mode's noise-free posterior, with ln L divided by ``heat``.
+    """Return about ``size`` rows drawn from each mode's zero-noise posterior at a ``heat``.
 
     With a ``scale``, the prior on the amplitude is uniform over that range instead.
     """
     facts = {"amplitudes": Amplitudes.UNIFORM_SCALE, "scale": scale} if scale else {}
-    drawn, each = [modes], max(_TRAINING_SIZE // len(modes), 60) // _WALKS
+    drawn, each = [modes], max(size // len(modes), 60) // _WALKS
     for row in modes:
         model = Model([Member.zero_noise(product, prior, source_at(prior, row), **facts)])
         chain, (group,) = Chain(model, model.state(row[None])), model.groups

@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from hpcmbh.likelihood.model import Model
+from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.model import Member, Model
+from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME, END_BANDWIDTH, ETA
 from hpcmbh.priors.prior import Prior
-from hpcmbh.sampling.target import POSITION, POWER
+from hpcmbh.sampling.target import POSITION, POWER, Amplitudes
 from hpcmbh.search.annealer import CLIMBING, Annealer, Peak, fits
 
 # These sizes are about the least at which one chain found nine in ten random sources
 # (benchmarks/detection.py with one chain). The master runs more where chains disagree.
 _RIDGE_DRAWS, _POPULATION, _GENERATIONS = 800, 36, 70
 _SCATTERED_DRAWS, _MOST_SLIP = 6000, 10.0  # the slip is in rad of phase, rms
+_FAR_DRAWS, _FAR_KEPT = 12_000, 800  # more add no vectors to a basis
 _RACE_SNR, _RACE_STEPS = 14.0, 64
 _MASS_SCATTER, _TIME_SCATTER = 0.25, 0.3  # in ln M, and in the merger's duration
 
@@ -49,6 +52,16 @@ def ridge_draws(
         if prior.widths[index] < np.std(draws[:, index]):
             draws[:, index] = within[:, index]
     return draws
+
+
+def far_side_peaks(
+    product: InnerProduct, prior: Prior, signal: Source, rng: np.random.Generator
+) -> np.ndarray:
+    """Return rows from all along a merger's ridge that fit at least half of its signal's power."""
+    model = Model([Member.zero_noise(product, prior, signal, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    draws = ridge_draws(prior, prior.position(signal.shape), _FAR_DRAWS, rng)
+    values, rows = fits(model, draws[np.isfinite(prior.inspect(draws)[1])])
+    return np.asarray(rows[rows[:, POWER] > -2 * values][:_FAR_KEPT])
 
 
 def along_ridge(model: Model, prior: Prior, peak: Peak, rng: np.random.Generator) -> np.ndarray:
