@@ -5,7 +5,7 @@ BIN := .venv/bin
 OLDEST := .venv-oldest
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-oldest lint install clean
+.PHONY: demo test test-oldest regression lint install clean
 
 # Case A on local MPI ranks, one master and two workers. This launcher opens no network port.
 demo: .venv/installed
@@ -18,6 +18,12 @@ test: install .venv-consumers/installed
 test-oldest: $(OLDEST)/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/$(OLDEST)/cache $(OLDEST)/bin/python -m pytest --numprocesses=2 \
 		--dist=loadfile $(patsubst %,tests/test_%.py,dependencies store damage old_stores files job)
+
+# The data on which the pipeline once failed. The quicker cases are tests.
+regression: install
+	$(BIN)/python benchmarks/regression.py
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile \
+		$(patsubst %,tests/test_%.py,search review priors posterior fringes verdict units angles)
 
 lint: install
 	$(BIN)/ruff check .

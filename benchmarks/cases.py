@@ -53,14 +53,15 @@ def _spinning(duration, **changes):
     return _binary(duration, **{"chi_1": 0.6, "chi_2": -0.2} | changes)
 
 
-def _tdi(snr=300, duration=30 * DAY, generation=1, **changes):
+def tdi(snr=300, duration=30 * DAY, generation=1, **changes):
+    """Return one spinning binary in TDI data with the Galaxy's confusion noise."""
     data = {"duration": duration, "cadence": 10, "injections": [_spinning(duration, **changes)]}
     job = {"noise": {"curve": "sangria", "confusion": True}, "tdi_generation": generation}
     return Case(job | {"data": data}, [snr], "phenomd", "ldc")
 
 
 def _crowd(count, duration):
-    rng, case = np.random.default_rng(count), _tdi(duration=duration)
+    rng, case = np.random.default_rng(count), tdi(duration=duration)
     case.job["data"]["injections"] = [
         _spinning(
             duration,
@@ -79,7 +80,7 @@ def _crowd(count, duration):
 
 
 def _pair():
-    case = _tdi()
+    case = tdi()
     second = _spinning(30 * DAY, total_mass=5e6, mass_ratio=0.7, ecliptic_longitude=5.0)
     second["coalescence_time"] += HOUR
     case.job["data"]["injections"].append(second)
@@ -105,23 +106,24 @@ def _line(detector, duration, **changes):
     return Case({"detector": detector, "sources": sources, "data": data}, [60], "pn2")
 
 
+AFTER_THE_END = tdi(100, total_mass=1e6, coalescence_time=30 * DAY + 2 * HOUR)
 CASES = {
-    "phenomd": _tdi()._replace(reference=None),
-    "phenomd, second-generation TDI": _tdi(generation=2),
-    "phenomd, mass 1e5": _tdi(60, total_mass=1e5),
-    "phenomd, mass 1e8": _tdi(60, total_mass=1e8),
-    "phenomd, SNR 10": _tdi(10, total_mass=1.5e7),
-    "phenomd, SNR 5,000": _tdi(5000),
-    "phenomd, face-on": _tdi(inclination=0.0),
-    "phenomd, edge-on": _tdi(inclination=math.pi / 2),
-    "phenomd, equal masses": _tdi(mass_ratio=1.0),
-    "phenomd, at the pole": _tdi(ecliptic_latitude=math.pi / 2),
-    "phenomd, merger in the second hour": _tdi(coalescence_time=1.5 * HOUR),
-    "phenomd, merger in the last hour": _tdi(coalescence_time=30 * DAY - 0.7 * HOUR),
-    "phenomd, merger a day after the end": _tdi(60, total_mass=1e6, coalescence_time=31 * DAY),
+    "phenomd": tdi()._replace(reference=None),
+    "phenomd, second-generation TDI": tdi(generation=2),
+    "phenomd, mass 1e5": tdi(60, total_mass=1e5),
+    "phenomd, mass 1e8": tdi(60, total_mass=1e8),
+    "phenomd, SNR 10": tdi(10, total_mass=1.5e7),
+    "phenomd, SNR 5,000": tdi(5000),
+    "phenomd, face-on": tdi(inclination=0.0),
+    "phenomd, edge-on": tdi(inclination=math.pi / 2),
+    "phenomd, equal masses": tdi(mass_ratio=1.0),
+    "phenomd, at the pole": tdi(ecliptic_latitude=math.pi / 2),
+    "phenomd, merger in the second hour": tdi(coalescence_time=1.5 * HOUR),
+    "phenomd, merger in the last hour": tdi(coalescence_time=30 * DAY - 0.7 * HOUR),
+    "phenomd, merger a day after the end": tdi(60, total_mass=1e6, coalescence_time=31 * DAY),
     "phenomd, two mergers an hour apart": _pair(),
-    "phenomd, a week": _tdi(duration=7 * DAY),
-    "phenomd, four years": _tdi(duration=4 * YEAR),
+    "phenomd, a week": tdi(duration=7 * DAY),
+    "phenomd, four years": tdi(duration=4 * YEAR),
     "phenomd, 40 sources in a year": _crowd(40, YEAR),
     "pn2": _inspiral()._replace(reference=None),
     "pn2, one Michelson": _inspiral(detector="michelson"),

@@ -13,7 +13,8 @@ HPCMBH = BIN / "hpcmbh"
 _WATCHER = """
 import resource, subprocess, sys
 status = subprocess.run(["timeout", "1200", *sys.argv[1:]], stdout=sys.stderr).returncode
-print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(status, used.ru_maxrss, round(1000 * (used.ru_utime + used.ru_stime)))
 """
 
 
@@ -23,6 +24,7 @@ class Timing(NamedTuple):
     seconds: float
     megabytes: float
     error: str
+    cpu_seconds: float = 0.0
 
 
 class Row(NamedTuple):
@@ -36,7 +38,7 @@ class Row(NamedTuple):
     def __str__(self):
         cells = ["", "", self.result]
         if self.timing:
-            seconds, megabytes, error = self.timing
+            seconds, megabytes, error, _ = self.timing
             digits = 0 if seconds >= 10 else 1 if seconds >= 1 else 2
             cells = [f"{seconds:.{digits}f}", f"{megabytes:.0f}", error or self.result]
         slowdown = "" if self.slowdown is None else f"{self.slowdown:.1f}"
@@ -52,9 +54,9 @@ def timed(folder, *command, **environment):
             launch, cwd=folder, env=os.environ | environment, stderr=output
         )
         seconds = time.perf_counter() - started
-    status, kilobytes = map(int, told.split())
+    status, kilobytes, milliseconds = map(int, told.split())
     error = f"FAILED ({status}): {log.read_text().splitlines()[-1]}" if status else ""
-    return Timing(seconds, kilobytes / 1024, error)
+    return Timing(seconds, kilobytes / 1024, error, milliseconds / 1000)
 
 
 def ways_to_run(job, folder, data=None):

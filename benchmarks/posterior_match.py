@@ -66,7 +66,7 @@ def main():
         gap, width = stats.ks_2samp(ours[name], theirs[name]).statistic, ours[name].std()
         print(f"{name}: gap {gap:.3f}; our width is {width / theirs[name].std():.3f} of theirs")
     for name, draws in (("hpcmbh", ours), ("lisabeta", theirs)):
-        print(f"{name}'s sky modes: {sky_modes(space, draws, truth).round(3)}")
+        print(f"{name}'s sky modes: {sky_modes(prior, draws, truth).round(3)}")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def measure_bands(stream: Stream, resolution: float) -> Bands:
 
 
 def _taper(stream: Stream, size: int) -> np.ndarray:
-    """Ramp the ends and gaps, or red noise leaks across the band. The padding up to ``size`` is zero."""
+    """Ramp the ends and gaps, or red noise leaks across the band. Zeros pad it to ``size``."""
     length = min(stream.size // 6, int(3 * DAY / stream.cadence) + 1)
     ramp = np.sin(np.pi / 2 * (np.arange(length) + 0.5) / length) ** 2
     taper = np.r_[ramp, np.ones(stream.size - 2 * length), ramp[::-1], np.zeros(size - stream.size)]

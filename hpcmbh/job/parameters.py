@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from hpcmbh.job.section import Mistake, unknown
 from hpcmbh.physics.names import UNITS

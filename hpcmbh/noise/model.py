@@ -40,7 +40,7 @@ def capped(estimate: NoiseEstimate, stated: Curve) -> NoiseEstimate:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """The ``estimates`` at some ``times`` in s, or else the stated curve times ``level`` squared."""
+    """The ``estimates`` at some ``times`` in s, or the stated curve times ``level`` squared."""
 
     times: tuple[float, ...] = ()
     estimates: tuple[NoiseEstimate, ...] = ()

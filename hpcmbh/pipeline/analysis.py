@@ -11,6 +11,7 @@ from hpcmbh.physics.names import UNITS
 from hpcmbh.pipeline.catalogue import Catalogue
 from hpcmbh.pipeline.description import describe_residual, describe_source
 from hpcmbh.pipeline.estimate import estimate, final_catalogue, posterior_record
+from hpcmbh.pipeline.fitting import refitted
 from hpcmbh.pipeline.judging import judge, refuse_wrong_curve
 from hpcmbh.pipeline.pictures import pictures
 from hpcmbh.pipeline.posterior import empty_posterior
@@ -63,8 +64,13 @@ def _sampled(
             catalogue,
             listing,
         )
+    before, priors = catalogue, tasks.observation.priors
+    if listing.warnings:  # a wrong model's fit says nothing against the prior that it has left
+        allowed = [priors[own.waveform.kind].allows_scale(own) for own in catalogue.sources]
+        outside = [[index] for index, inside in enumerate(allowed) if not inside]
+        catalogue = refitted(tasks, catalogue, outside, rough=True, held=True)
     result = estimate(tasks, catalogue, counted)
-    before, catalogue = catalogue, final_catalogue(tasks, result)
+    catalogue = final_catalogue(tasks, result)
     if catalogue.sources != before.sources:
         listing = _listed(tasks, catalogue, fills)
     posterior, marginals = posterior_record(tasks, result, catalogue, listing.order)

@@ -29,7 +29,7 @@ from hpcmbh.search.side_peaks import far_side_peaks
 from hpcmbh.seeds import generator
 
 LOUD_SNR = 9.5
-"""Above this, ln L is some 10 over the detection threshold, and the odds of dying are under 1e-4."""
+"""Above this, ln L is some 10 over the usual threshold, and the odds of dying are under 1e-3."""
 BASIS_TOLERANCE = 0.01
 """In SNR. The error in ln L is about the same, a tenth of the default `sample.tolerance`."""
 _HIGHEST_FLOOR = 8.0  # in SNR; a higher one would cut into the posteriors of detected sources
@@ -44,7 +44,7 @@ _SHARE_DRAWS, _ORIENTATIONS = 150, 16  # these give a share of a half to 5%
 
 
 class Jumps(NamedTuple):
-    """A kind's range of ``counts`` in a block, and ln of its prior's share above the floor in SNR."""
+    """A kind's range of ``counts`` in a block, and ln of its prior's share above the floor."""
 
     counts: tuple[int, int]
     log_share: float = 0.0
@@ -97,7 +97,7 @@ def snr_floor(observation: Observation, kind: str) -> float:
 
 
 def log_share_above_floor(observation: Observation, kind: str, noise: Noise) -> float:
-    """Return ln of the share of the prior that is above the floor, which normalises what is left."""
+    """Return ln of the prior's share above the floor in SNR, which normalises what is left."""
     prior, product, floor = (
         observation.priors[kind],
         observation.product(noise),

@@ -24,7 +24,7 @@ _ENOUGH_AGREEING, _MOST_BATCHES = 3, 4
 _SCATTER, _SCATTER_SHARE = 2.0, 3e-3
 # The exact F may be this much above the multirate one, which is cautious.
 _ALLOWANCE = 1.1
-# A chain starts from one of the best few triggers, and from so many of the rest. A line's cost little.
+# A chain starts from one of the best few triggers, and so many of the rest. A line's cost little.
 _BEST_TRIGGERS, _OTHER_SEEDS = 3, {"mbhb": 1, "dwd": 6}
 
 
@@ -37,7 +37,7 @@ class ChainEnd(NamedTuple):
 
 
 class Searched(NamedTuple):
-    """What a search of one segment gave: any ``candidate``, its highest ``peaks``, and its chains."""
+    """What one segment gave: any ``candidate``, its highest ``peaks``, and its chains."""
 
     candidate: Detection | None
     peaks: np.ndarray

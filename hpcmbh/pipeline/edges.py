@@ -33,7 +33,7 @@ _DRAWS = 120  # these give a spread to a fifth, and the limits above are rounder
 
 
 class Edge(NamedTuple):
-    """One end of the prior on a ``kind`` of source's parameter: ``side`` 0 is low, and 1 is high."""
+    """One end of the prior on a ``kind`` of source's parameter: ``side`` 0 is low, 1 is high."""
 
     kind: str
     name: str

@@ -20,8 +20,8 @@ _MOST_CYCLES, _SETTLED_GAIN = 12, 0.05
 # A fit leaves a prior on the scale that may widen, and so widens it, only to gain this much ln L.
 # Nearly degenerate amplitudes can fit noise with too large a scale, for less.
 _LEEWAY = 3.0
-# It leaves any other only if that is ten standard deviations from the data, and would cost a quarter
-# of its ln L. Held to such a prior, a loud source could fit worse than none, and be lost.
+# It leaves any other only if that is ten standard deviations from the data. Held to such a prior,
+# a loud source could fit worse than none, and be lost without a word.
 _CONTRADICTED = 50.0
 
 
@@ -39,8 +39,12 @@ def fit(
     chosen: Sequence[int],
     noise: Noise,
     rough: bool,
+    held: bool,
 ) -> list[BestFit]:
-    """Polish the chosen sources in turn, each given all the others, until none gains any more."""
+    """Polish the chosen sources in turn, each given all the others, until none gains any more.
+
+    If they are ``held``, no gain takes them outside the prior on the distance or amplitude.
+    """
     residual, rises = observation.residual(sources).copy(), np.zeros(len(chosen))
     fits = [BestFit(sources[index], 0.0, 0.0) for index in chosen]
     for cycle in range(_MOST_CYCLES):
@@ -51,7 +55,7 @@ def fit(
             residual += observation.spectrum(start)
             before = product.log_likelihood(residual, observation.spectrum(start))
             widens = start.waveform.scale_name in (observation.job.sources.of(kind).widen or ())
-            leeway = _LEEWAY if widens else max(_CONTRADICTED, before / 4)
+            leeway = np.inf if held else _LEEWAY if widens else _CONTRADICTED
             source = polish(product, observation.priors[kind], residual, start, rng, rough, leeway)
             after = product.log_likelihood(residual, observation.spectrum(source))
             residual -= observation.spectrum(source)
@@ -64,10 +68,14 @@ def fit(
 
 
 def refitted(
-    tasks: Tasks, catalogue: Catalogue, groups: Sequence[Sequence[int]], rough: bool = False
+    tasks: Tasks,
+    catalogue: Catalogue,
+    groups: Sequence[Sequence[int]],
+    rough: bool = False,
+    held: bool = False,
 ) -> Catalogue:
     """Polish each group of detections on a worker, and note how far that shifts the others."""
-    work = [Task(fit, catalogue.sources, group, catalogue.noise, rough) for group in groups]
+    work = [Task(fit, catalogue.sources, group, catalogue.noise, rough, held) for group in groups]
     moves, overlaps = np.zeros(len(catalogue.detections)), catalogue.overlaps.copy()
     for group, fits in zip(groups, tasks.all("polishing", work), strict=True):
         overlaps[np.ix_(group, group)] = 0  # `fit` has settled these among themselves

@@ -38,7 +38,7 @@ _TOO_LOUD, _MANY_SOURCES = 1.5, 100
 class Vetted(NamedTuple):
     """A source's ``snr`` and ln L in the noise measured where it lives, and a poor fit's ``cause``.
 
-    ``boxes`` say where its residual lies. If a ``burst`` fits better, it may surely be a ``glitch``.
+    ``boxes`` say where its residual lies. A ``burst`` that fits better may be a sure ``glitch``.
     """
 
     snr: float
@@ -167,9 +167,9 @@ def refuse_wrong_curve(observation: Observation, sources: Sequence[Source], unfo
         worst = bins[np.argmax(ratios[bins])]
         raise InputError(
             f"the data contradict the noise curve '{observation.job.noise.curve}': with the "
-            f"sources found subtracted, their power is typically {typical:.2g} times the curve, and "
-            f"{ratios[worst]:.2g} times near {1e3 * product.grid.frequencies[worst]:.2g} mHz. Name "
-            "the right curve, give a PSD file, or use 'noise: estimate'"
+            f"sources found subtracted, their power is typically {typical:.2g} times the curve, "
+            f"and {ratios[worst]:.2g} times near {1e3 * product.grid.frequencies[worst]:.2g} mHz. "
+            "Name the right curve, give a PSD file, or use 'noise: estimate'"
         )
 
 

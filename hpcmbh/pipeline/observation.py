@@ -28,7 +28,7 @@ from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH, W
 from hpcmbh.priors.prior import Prior
 
 MONTH = 30 * DAY
-"""The length of a segment. The Galaxy's foreground changes by up to a factor of two in that time."""
+"""The length of a segment. The Galaxy's foreground changes by up to a factor of two in it."""
 # How many of each costly thing are kept. Spectra are also limited to so many bytes.
 _ROOM = {"spectrum": 20, "product": 3, "model": 32, "part": 2}
 _SPECTRA_BYTES = 4e8

@@ -65,7 +65,7 @@ class Plan:
         )
 
     def shapes(self) -> dict[str, np.ndarray]:
-        """Return where faint sources of each kind may be: the faint detections, and lesser peaks."""
+        """Return where faint sources of each kind may be: faint detections, and lesser peaks."""
         return {
             kind: np.vstack(
                 [np.zeros((0, len(SHAPE_NAMES)))]

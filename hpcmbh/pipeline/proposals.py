@@ -27,7 +27,7 @@ _BELOW_FLOOR = 4.0
 # error. Above the second, it has all the proposals that it can use.
 _WORTH_FITTING, _SURELY_THERE = -4.0, 2.0
 _RIDGE_DRAWS, _RIDGE_PEAKS = 3000, 24
-# The share of a group's proposals that goes to all its peaks alike, in case their weights are wrong.
+# The share of a group's proposals that goes to all its peaks alike, in case their weights err.
 _EVENLY = 0.4
 
 
@@ -106,7 +106,7 @@ def first_ladders(
     peaks: Sequence[Peaks],
     pilots: Sequence[Sequence[Pilot]],
 ) -> list[Ladder]:
-    """Return a block's ladders. Their states are spread over the modes, wider than the posterior."""
+    """Return a block's ladders, with states spread over the modes, wider than the posterior."""
     model, job, mixtures = block_model(observation, block, roqs), observation.job, []
     for group, (own, mapped) in enumerate(zip(peaks, pilots, strict=True)):
         lesser = around(model.groups[group], own.lesser, 1.0)

@@ -82,7 +82,7 @@ def needs_sharp_window(
     noise: Noise,
     known: Sequence[Source] | None,
 ) -> bool:
-    """Return whether some sources call for short ramps, or a burst that ``known`` ones leave in one.
+    """Return whether some sources call for short ramps, or a burst that ``known`` ones leave.
 
     Runs and `likelihood_of` both choose their window by this. Bright lines would leak through short
     ramps, and so forbid them.

@@ -22,7 +22,7 @@ Record = dict[str, Any]
 
 
 class Workers(Protocol):
-    """What the pipeline needs of whatever runs it. `hpcmbh.campaign.runner.Runner` explains each."""
+    """What the pipeline needs of whatever runs it. The campaign's `Runner` explains each."""
 
     @property
     def workers(self) -> int: ...

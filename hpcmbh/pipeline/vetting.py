@@ -75,7 +75,7 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
             for place, own in enumerate(catalogue.detections[:first_new])
             if own.cause == Cause.LIKE_HARMONICS and _merge_together(own.source, source)
         ]
-        # One that passed only since the noise is louder there, or has lines, counts against nothing.
+        # One that passed only since the noise is louder there, or has lines, is not false.
         faint = result.log_likelihood * TOLERANCE <= catalogue.threshold(source)
         if faint or earlier.count(kind) == tasks.observation.job.sources.of(kind).count[1]:
             unwanted.append(index)

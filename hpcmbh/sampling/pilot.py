@@ -1,4 +1,4 @@
-"""Map each known peak once with a short pilot chain, so that every chain can leap on and off its peak.
+"""Map each known peak once with a short pilot chain, so that every chain can leap on and off it.
 
 A peak that holds real weight but is rarely proposed traps a chain for a long time. A faint peak is
 far from its Fisher ellipse, so its shape is taken from a short chain and its weight is measured.
