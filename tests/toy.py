@@ -125,8 +125,8 @@ def install():
     """Make `hpcmbh.run` use the toy analysis."""
     from hpcmbh.campaign import run
 
-    def open_pool(workers, original=run.open_pool):
-        pool = original(workers)
+    def open_pool(workers, original=run.open_pool, **options):
+        pool = original(workers, **options)
         if pool.is_master():  # only now, as in a real run: ranks spin until all have joined
             importlib.import_module("hpcmbh.campaign.conduct").science = science
         return pool

@@ -24,8 +24,6 @@ from hpcmbh.verdict import findings
 _LATER, _EARLIER = Edge("mbhb", "coalescence_time", 1), Edge("mbhb", "coalescence_time", 0)
 # Five widenings by this factor take an edge out by three orders of magnitude.
 _WIDENING, _MOST_REVISIONS = 4.0, 5
-# An inspiral that merges after the data end passes for a heavier merger in their last days.
-_LAST_DAYS = 3 * DAY
 _TOLERABLE_LEAKAGE = 12.0  # in chi-squared, a third of the least that a detection needs
 _LOUD_SNR = 100.0  # above this, the data measure even the `LOOSE` parameters
 
@@ -68,14 +66,6 @@ def revised(tasks: Tasks, catalogue: Catalogue, domain: Domain, redone: str) -> 
     return replace(catalogue, domain=domain, revisions=catalogue.revisions + 1)
 
 
-def _burst_in_ramp(
-    observation: Observation, sources: Sequence[Source], noise: Noise, side: int
-) -> bool:
-    grid = observation.grid
-    first = grid.end - grid.ramp if side else grid.start
-    return has_transient(observation, sources, noise, first, first + grid.ramp)
-
-
 def needs_sharp_window(
     observation: Observation,
     sources: Sequence[Source],
@@ -93,32 +83,29 @@ def needs_sharp_window(
     sharp, curve = observation.part(*ALWAYS, sharp=True).grid, observation.product(noise).psd
     faded = any(fades(grid, sharp, curve, source) for source in sources)
     if known is not None:
-        faded = faded or any(_burst_in_ramp(observation, known, noise, side) for side in (0, 1))
+        ramps = (grid.start, grid.start + grid.ramp), (grid.end - grid.ramp, grid.end)
+        faded = faded or any(has_transient(observation, known, noise, *ramp) for ramp in ramps)
     return faded and edge_leakage(observation, curve) < _TOLERABLE_LEAKAGE
 
 
-def _merges_after(sources: Sequence[Source], latest: float) -> bool:
-    """Return whether a prior that ends at this time could cut off any of some sources."""
-    times = [s.shape[COALESCENCE_TIME] for s in sources if s.waveform.kind == "mbhb"]
-    return bool(max(times, default=-np.inf) > latest - 2 * AU_SECONDS)
+def with_later_mergers(observation: Observation) -> Domain:
+    """Return the job's domain, and the month after the data if its prior ends with them.
 
-
-def _ends_with_data(observation: Observation) -> bool:
-    """Return whether the prior on the merger time ends with the data, and may widen."""
-    if "mbhb" not in observation.waveforms:
-        return False
-    latest, grid = observation.domain.ranges["mbhb"]["coalescence_time"][1], observation.grid
-    widens = "coalescence_time" in (observation.job.sources.mbhb.widen or ())
-    return widens and latest <= grid.end + grid.cadence
+    An inspiral that merges then would otherwise be missed, or pass for a heavier merger.
+    """
+    domain, grid = observation.domain, observation.grid
+    if "mbhb" in domain.ranges and "coalescence_time" in (observation.job.sources.mbhb.widen or ()):
+        latest = domain.ranges["mbhb"]["coalescence_time"][1]
+        if abs(latest - grid.end) < DAY:
+            return widened(observation, [_LATER], domain.sharp)
+    return domain
 
 
 def objection(
     observation: Observation, sources: Sequence[Source], index: int, noise: Noise, sharpened: bool
 ) -> Objection:
-    """Review one best fit. If it is late or faded it may be far off, and says no more than that."""
+    """Review one best fit. If it is faded it may be far off, and says no more than that."""
     fit, grid = sources[index], observation.grid
-    if _ends_with_data(observation) and _merges_after([fit], grid.end - _LAST_DAYS):
-        return Objection([_LATER], True)
     if sharpened and merges_in_ramp(grid, fit):
         return Objection([], True)
     names = observation.job.sources.of(fit.waveform.kind).widen or ()
@@ -146,8 +133,6 @@ def reviewed(tasks: Tasks, catalogue: Catalogue, finished: bool) -> Catalogue:
     asked = [i for i, own in enumerate(catalogue.detections) if sharpened or not own.vetted]
     found = tasks.all("reviewing", [Task(objection, sources, i, noise, sharpened) for i in asked])
     edges = [edge for own in found for edge in own.edges]
-    if finished and sharpened and _ends_with_data(observation):
-        edges += [_LATER] * tasks.one("reviewing", Task(_burst_in_ramp, sources, noise, 1))
     new = revised(tasks, catalogue, widened(observation, edges, sharp), "searching")
     if new.domain == catalogue.domain:
         return new
@@ -164,7 +149,11 @@ def reviewed(tasks: Tasks, catalogue: Catalogue, finished: bool) -> Catalogue:
 def without_later_mergers(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
     """Go back to the job's prior on the merger time, unless a source needs the longer one."""
     ranges, given = copy.deepcopy(catalogue.domain.ranges), tasks.observation.job.sources.mbhb.prior
-    if "mbhb" in ranges and not _merges_after(catalogue.sources, given["coalescence_time"][1]):
+    times = [s.shape[COALESCENCE_TIME] for s in catalogue.sources if s.waveform.kind == "mbhb"]
+    if (
+        "mbhb" in ranges
+        and max(times, default=-np.inf) < given["coalescence_time"][1] - 2 * AU_SECONDS
+    ):
         ranges["mbhb"]["coalescence_time"] = given["coalescence_time"]
     tasks.observe(domain := catalogue.domain._replace(ranges=ranges))
     return replace(catalogue, domain=domain)

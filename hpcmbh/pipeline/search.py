@@ -11,7 +11,7 @@ from hpcmbh.pipeline.catalogue import Catalogue
 from hpcmbh.pipeline.detect import Searched, Trace, detect
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.refine import confirmed, merged, settled
-from hpcmbh.pipeline.review import reviewed, without_later_mergers
+from hpcmbh.pipeline.review import reviewed, with_later_mergers, without_later_mergers
 from hpcmbh.pipeline.segments import ALWAYS, Segment, fit_noise, segments_of
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.pipeline.vetting import without_impostors
@@ -32,6 +32,7 @@ _OPEN_COUNT = 10
 
 def search(tasks: Tasks) -> tuple[Catalogue, dict[str, Trace]]:
     """Return the catalogue of the observation's sources, and the trace of each annealing chain."""
+    tasks.observe(with_later_mergers(tasks.observation))
     noise, traces = fit_noise(tasks, []), dict[str, Trace]()
     catalogue = Catalogue(tasks.observation.domain, noise, {})
     room = sum(tasks.observation.job.sources.of(k).count[1] for k in tasks.observation.waveforms)

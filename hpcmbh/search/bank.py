@@ -18,6 +18,8 @@ that they keep. This keeps all of a chirp mass above 1e5 in TDI, for about 450 t
 # Twice the draws add a third more templates, all in corners that hold 2% of the prior. Only the
 # nearest in chirp mass can match, and comparing with more of them changes no bank.
 _DRAWS, _NEIGHBOURS = 6000, 96
+# However many binaries merge after the data, this share of the draws is kept for those within them.
+_MERGING_SHARE = 0.75
 # Triggers count as at one time if they are in the same one of so many cells of the prior.
 _TRIGGERS, _TIME_CELLS = 24, 300
 # Noise passes a ln L of x, which is about 20 here, with a chance of (1 + x) exp(-x) in each trial.
@@ -43,6 +45,11 @@ def place_templates(data: Multirate) -> np.ndarray:
     if "chirp_mass" in prior.ranges:  # a uniform prior would leave its light end with few draws
         ratio = np.divide(*prior.ranges["chirp_mass"][::-1])
         unit[:, 0] = (ratio ** unit[:, 0] - 1) / (ratio - 1)
+    earliest, latest = prior.ranges["coalescence_time"]
+    merging = (prior.grid.end - earliest) / (latest - earliest)
+    if 0 < merging < _MERGING_SHARE and prior.waveform.axis == "frequency":
+        time = unit[:, scanner.time_index]
+        time[:] = np.interp(time, [0, _MERGING_SHARE, 1], [0, merging, 1])
     draws = prior.from_unit(unit)
     draws = draws[np.argsort(draws[:, 0])]
     tables = np.array([scanner.template(position) for position in draws])

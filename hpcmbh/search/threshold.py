@@ -6,23 +6,31 @@ from hpcmbh.likelihood.coarse import coarse_quadrature, curvature
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.priors.prior import Prior
 
-_DRAWS = 60
+# The lightest and most unequal binaries have most of the distinct templates, so draws crowd there,
+# as the cube and the square of uniform numbers. This many then give the threshold to about 0.7.
+_DRAWS, _CROWDING = 200, np.array([3.0, 2.0])
 
 
-def _metric_lengths(product: InnerProduct, prior: Prior) -> np.ndarray:
-    """Return the prior's principal lengths in sqrt(mismatch), as seen from random points in it."""
-    rng, lengths = np.random.default_rng(0), [np.zeros(prior.dimension)]
-    for _ in range(_DRAWS):
-        source = prior.draw_source(rng)
-        points, weights = coarse_quadrature(product, source, 96)
-        signal = source.analytic(product.grid.settings, points, product.grid.channels)
-        power = np.sum(weights * abs(signal) ** 2)
-        if power > 0:
-            unit = source.amplitudes / np.sqrt(power)
-            metric = curvature(product, prior, prior.position(source.shape), unit)
+def _metric_lengths(product: InnerProduct, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """Return the prior's principal lengths in sqrt(mismatch), as seen from some points in it.
+
+    Each point's weight in a mean over the prior comes with them.
+    """
+    rng, lengths = np.random.default_rng(0), np.zeros((_DRAWS, prior.dimension))
+    strata = np.tile(np.arange(_DRAWS), (prior.dimension, 1))
+    unit = (rng.permuted(strata, axis=1).T + 0.5) / _DRAWS
+    crowding = _CROWDING[: 2 * ("mass_ratio" in prior.ranges)]
+    weights = np.prod(crowding * unit[:, : len(crowding)] ** (crowding - 1), axis=1)
+    unit[:, : len(crowding)] **= crowding
+    for row, position in zip(lengths, prior.from_unit(unit), strict=True):
+        source = prior.source(position, prior.draw_source(rng).amplitudes)
+        rule = coarse_quadrature(product, source, 96)
+        signal = source.analytic(product.grid.settings, rule.points, product.grid.channels)
+        if power := np.sum(rule.weights * abs(signal) ** 2):
+            metric = curvature(product, prior, position, source.amplitudes / np.sqrt(power), rule)
             values = np.linalg.eigvalsh(metric * np.outer(prior.widths, prior.widths))
-            lengths.append(np.sqrt(np.maximum(values, 0)))
-    return np.array(lengths)
+            row[:] = np.sqrt(np.maximum(values, 0))
+    return lengths, weights / weights.sum()
 
 
 def detection_threshold(product: InnerProduct, prior: Prior, false_alarm: float) -> float:
@@ -32,10 +40,10 @@ def detection_threshold(product: InnerProduct, prior: Prior, false_alarm: float)
     prior multiplies the number of peaks above F by about 1 + L sqrt(F / pi), as the expected Euler
     characteristic of a smooth random field says.
     """
-    lengths = _metric_lengths(product, prior)
-
-    threshold = 20.0
+    (lengths, weights), threshold = _metric_lengths(product, prior), 20.0
     for _ in range(12):  # the right side changes so slowly that this settles at once
-        trials = np.prod(1 + lengths * np.sqrt(threshold / np.pi), axis=1).mean()
+        terms = weights * np.prod(1 + lengths * np.sqrt(threshold / np.pi), axis=1)
+        # A few draws dominate the mean, so its standard error is added to be safe.
+        trials = terms.sum() + np.sqrt(len(terms)) * terms.std()
         threshold = float(np.log(trials * (1 + threshold) / false_alarm))
     return threshold
