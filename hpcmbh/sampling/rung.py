@@ -30,10 +30,10 @@ from hpcmbh.sampling.target import (
 
 _WEIGHTS = {
     Move.INDEPENDENT: 0.45,
-    Move.LOCAL: 0.25,
+    Move.LOCAL: 0.45,
     Move.DIFFERENTIAL: 0.12,
     Move.FISHER: 0.08,
-    Move.SYMMETRY: 0.06,
+    Move.SYMMETRY: 0.12,
     Move.PRIOR: 0.02,
 }
 # Where the guesses know the peaks better than a burn-in can, leaps do more than steps.
