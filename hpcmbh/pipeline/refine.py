@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from hpcmbh.pipeline.judging import refuse_wrong_curve
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import fit_noise, segments_of
 from hpcmbh.pipeline.tasks import Task, Tasks
-from hpcmbh.pipeline.vetting import ALIKE, admitted, rejecting
+from hpcmbh.pipeline.vetting import ALIKE, admitted, rejecting, signs_of_one
 
 # A candidate is a source of its own if louder ones, once subtracted, leave this much of its ln L.
 # The inspiral of a merger in the next segment keeps almost none.
@@ -80,6 +81,8 @@ def settled(tasks: Tasks, catalogue: Catalogue, tolerance: float) -> Catalogue:
     """Refit the sources that have shifted by over ``tolerance``, and drop any that then fade."""
     groups = clusters(catalogue.overlaps > _ENTANGLED)
     due = [g for g in groups if any(catalogue.detections[i].shift > tolerance for i in g)]
+    # Two that will be merged or rejected whatever their joint fit is would take long to settle.
+    due = [g for g in due if all(signs_of_one(catalogue, *two) < 2 for two in combinations(g, 2))]
     catalogue = refitted(tasks, catalogue, due)
     return rejecting(tasks, catalogue, _faint(catalogue))
 

@@ -45,10 +45,10 @@ def search(tasks: Tasks) -> tuple[Catalogue, dict[str, Trace]]:
         catalogue = _refined(tasks, catalogue, searched, number)
         before, finished = catalogue.domain, not _left_to_search(tasks, catalogue)
         catalogue = reviewed(tasks, catalogue, finished)
-        if catalogue.domain != before:
-            continue
         if tasks.observation.file_cadence and not all(own.vetted for own in catalogue.detections):
             tasks.one("reviewing", Task(refuse_aliases, catalogue.sources, catalogue.noise))
+        if catalogue.domain != before:
+            continue
         catalogue = without_impostors(tasks, catalogue)
         shifts = [own.shift > _SHIFT_AT_END for own in catalogue.detections]
         if not (_left_to_search(tasks, catalogue) or any(shifts)):

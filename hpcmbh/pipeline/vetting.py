@@ -32,6 +32,16 @@ def _merge_together(first: Source, second: Source) -> bool:
     return bool(apart < 2 * AU_SECONDS + _MERGER_LENGTH * mass * SOLAR_MASS_SECONDS)
 
 
+def signs_of_one(catalogue: Catalogue, earlier: int, later: int) -> int:
+    """Count the signs that an unvetted detection is part of an earlier one.
+
+    They are that the two merge together, and that their signals are alike.
+    """
+    first, second = catalogue.detections[earlier], catalogue.detections[later]
+    alike = bool(catalogue.overlaps[earlier, later] > ALIKE)
+    return 0 if second.vetted else alike + _merge_together(first.source, second.source)
+
+
 def _vet(tasks: Tasks, catalogue: Catalogue, indices: Sequence[int]) -> list[Vetted]:
     sources, noise = catalogue.sources, catalogue.noise
     work = [Task(vet, sources, i, noise, catalogue.threshold(sources[i])) for i in indices]
@@ -96,8 +106,8 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
 def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
     """Drop the unvetted detections that are still only bursts, or only what an earlier fit leaves.
 
-    There are three signs of the second: the two merge together, their signals are alike, and the
-    earlier one is a poor fit even with the later beside it. Real pairs seldom show two.
+    A third sign of that, beside `signs_of_one`, is that the earlier one is a poor fit even with the
+    later beside it. Real pairs seldom show two.
     """
     detections, false = catalogue.detections, []
     doubtful = [i for i, own in enumerate(detections) if own.cause and not own.vetted]
@@ -106,10 +116,7 @@ def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
             catalogue = _with_burst(tasks, catalogue, result)
             false.append(index)
     for earlier, later in itertools.combinations(range(len(detections)), 2):
-        if detections[later].vetted or earlier in false or later in false:
-            continue
-        signs = int(catalogue.overlaps[earlier, later] > ALIKE)
-        if signs := signs + _merge_together(detections[earlier].source, detections[later].source):
+        if not {earlier, later} & {*false} and (signs := signs_of_one(catalogue, earlier, later)):
             host, remnant = _vet(tasks, catalogue, [earlier, later])
             if signs + bool(host.cause) >= 2:
                 catalogue = _with_remnant(tasks, catalogue, earlier, later, remnant)
