@@ -67,7 +67,7 @@ class Measured:
     def sample(self):
         """Sample. The time counts everything after the search: bases, burn-in and the audit too."""
         started = time.process_time()
-        result = estimate(self.tasks, self.catalogue, counted=True)
+        result = estimate(self.tasks, self.catalogue, samples_count=True)
         self.sampling_seconds = time.process_time() - started
         catalogue = final_catalogue(self.tasks, result)
         order = np.arange(len(catalogue.detections))

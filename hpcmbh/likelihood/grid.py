@@ -92,8 +92,10 @@ class Grid:
 
     def window_power(self, times: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
         """Return the squared window as a chirp feels it by stationary phase (`INWARD_CYCLES`)."""
-        inward = np.copysign(INWARD_CYCLES / frequencies, (self.start + self.end) / 2 - times)
-        return np.asarray(self.window_at(times + inward) ** 2)
+        reach = INWARD_CYCLES / frequencies
+        return np.asarray(
+            np.maximum(self.window_at(times - reach), self.window_at(times + reach)) ** 2
+        )
 
     def filter(self, frequencies: np.ndarray) -> np.ndarray | float:
         """Return what taking the ``differences`` multiplies a spectrum by."""

@@ -39,7 +39,10 @@ def _listed(tasks: Tasks, catalogue: Catalogue, fills: np.ndarray) -> Listing:
     order = np.argsort([-record["snr"] for record in described], kind="stable")
     ranked = [catalogue.detections[index] for index in order]
     faintest = np.sqrt(2 * max(catalogue.thresholds.values(), default=0.0))
-    bursts, remnants = [burst for burst, _ in catalogue.bursts], [own.remnant for own in ranked]
+    bursts, remnants = (
+        [burst for burst, _ in catalogue.bursts],
+        [own.leftover_snr for own in ranked],
+    )
     known = Suspicions(fills, bursts, remnants, float(faintest))
     verdict = tasks.one("checking fits", Task(judge, [own.source for own in ranked], noise, known))
     records = [
@@ -68,7 +71,7 @@ def _sampled(
     if listing.warnings:  # a wrong model's fit says nothing against the prior that it has left
         allowed = [priors[own.waveform.kind].allows_scale(own) for own in catalogue.sources]
         outside = [[index] for index, inside in enumerate(allowed) if not inside]
-        catalogue = refitted(tasks, catalogue, outside, rough=True, held=True)
+        catalogue = refitted(tasks, catalogue, outside, rough=True, within_prior=True)
     result = estimate(tasks, catalogue, counted)
     catalogue = final_catalogue(tasks, result)
     if catalogue.sources != before.sources:
@@ -97,11 +100,11 @@ def analyse(job: Job, stream: Stream, workers: Workers, until: str | None = None
             )
     catalogue, traces = search(tasks)
     tasks.one("residual", Task(refuse_wrong_curve, catalogue.sources, 0.0))
-    residual = tasks.one("residual", Task(describe_residual, catalogue.sources, catalogue.noise))
     fills, results = find_fills(stream, chance_of_each(1)), {}
     listing = _listed(tasks, catalogue, fills)
     if until != "search":
         results["posterior"], catalogue, listing = _sampled(tasks, catalogue, listing, fills)
+    residual = tasks.one("residual", Task(describe_residual, catalogue.sources, catalogue.noise))
     if not (isinstance(job.data, Simulation) and job.data.draw):
         ranked = [catalogue.sources[index] for index in listing.order]
         results["pictures"] = tasks.one("pictures", Task(pictures, ranked, catalogue.noise))

@@ -9,7 +9,7 @@ from hpcmbh.likelihood.model import Model, quadratics, source_at
 from hpcmbh.physics.angles import gathered
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.blocks import LOUD_SNR, Block, Roq, block_model
-from hpcmbh.pipeline.edges import Edge, edges_of_draws
+from hpcmbh.pipeline.edges import EARLIER, Edge, edges_of_draws
 from hpcmbh.pipeline.errors import untrained
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.sampling.chain import Chain
@@ -190,6 +190,6 @@ def assess(
         float(max(r_hat.max() for _, r_hat in scores.values())),
         _count_error(group_counts(draws, len(block.kinds)), ladders, count),
         loud,
-        edges,
+        [edge for edge in edges if edge != EARLIER],
         untrained(observation, block, roqs, draws),
     )

@@ -16,9 +16,10 @@ from hpcmbh.pipeline.blocks import LOUD_SNR
 from hpcmbh.pipeline.catalogue import Detection
 from hpcmbh.pipeline.errors import Errors, exact_errors, pareto_k, resampled
 from hpcmbh.pipeline.fitting import refitted, with_overlaps
-from hpcmbh.pipeline.plan import Plan
+from hpcmbh.pipeline.plan import Plan, first_plan
 from hpcmbh.pipeline.review import revised, widened
 from hpcmbh.pipeline.sampler import Sampled, Sampler
+from hpcmbh.pipeline.segments import fit_noise
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.sampling.target import COUNT, GROUP, sources_of
 from hpcmbh.seeds import generator
@@ -53,8 +54,8 @@ def _catalogued(tasks: Tasks, sampled: Sampled) -> np.ndarray:
     return tasks.one("labelling", task)
 
 
-def answered(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled]) -> Plan:
-    """Meet the objections that stopped the sampling, or else close the plan to them."""
+def revised_early(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled]) -> Plan:
+    """Meet the objections that stopped the sampling, or else stop for no more of them."""
     catalogue, assessments = plan.catalogue, [own.assessment for own in sampled]
     edges = [edge for own in assessments for edge in own.edges]
     domain = widened(tasks.observation, edges, catalogue.domain.sharp)
@@ -66,16 +67,19 @@ def answered(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled]) -> Plan:
             if own.assessment.edges
             for i in own.ladders.block.members
         ]
-        return replace(plan, catalogue=refitted(tasks, catalogue, cut))
+        return first_plan(tasks, refitted(tasks, catalogue, cut), plan.samples_count)
     if missed := [Detection(source, 0.0) for own in assessments for source in own.loud]:
         faint = set(range(len(catalogue.detections))) - set(plan.loud)
         trial = catalogue.without(faint).adding(missed)
         trial = refitted(tasks, trial, [range(len(trial.detections))[::-1]], rough=True)
         if all(own.snr >= LOUD_SNR for own in trial.detections):
             tasks.workers.say("the sampler found a loud source that the search had not")
-            return Plan(with_overlaps(tasks, trial, 0), plan.counted, plan.log_shares)
+            trial = replace(trial, noise=fit_noise(tasks, trial.sources))
+            return first_plan(tasks, with_overlaps(tasks, trial, 0), plan.samples_count)
     untrained = {member: rows for own in assessments for member, rows in own.untrained.items()}
-    return _retrained(tasks, plan, untrained) or replace(plan, catalogue=catalogue, is_open=False)
+    return _retrained(tasks, plan, untrained) or replace(
+        plan, catalogue=catalogue, stops_early=False
+    )
 
 
 def _retrained(tasks: Tasks, plan: Plan, rows: Mapping[int, np.ndarray]) -> Plan | None:

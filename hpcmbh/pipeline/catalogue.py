@@ -20,7 +20,7 @@ class Detection:
 
     Others have moved its best fit by ``shift`` standard deviations since that was found. It is not
     yet ``vetted`` while a revision may mend a poor fit. If its first fit was poor, that has a
-    ``cause``, and the boxes where its residual lies may be ``closed``. ``remnant`` is the SNR of
+    ``cause``, and the boxes where its residual lies may be ``closed``. ``leftover_snr`` is the SNR of
     the loudest candidate that was only that residual.
     """
 
@@ -32,7 +32,7 @@ class Detection:
     vetted: bool = False
     cause: str = Cause.NONE
     closed: tuple[np.ndarray, ...] = ()
-    remnant: float = 0.0
+    leftover_snr: float = 0.0
 
     @property
     def snr(self) -> float:
@@ -46,7 +46,7 @@ class Catalogue:
 
     ``thresholds`` has each kind's detection threshold in ln L, and ``overlaps`` a row for each
     detection. ``bursts`` are the candidates that a burst fitted better, with their boxes.
-    ``peaks`` has, for each segment with no more sources, the shapes that came nearest to being
+    ``finished`` has, for each segment with no more sources, the shapes that came nearest to being
     one. ``rejections`` has a segment for each false candidate. ``warnings`` name the caps reached.
     """
 
@@ -56,7 +56,7 @@ class Catalogue:
     detections: tuple[Detection, ...] = ()
     overlaps: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     bursts: tuple[tuple[Event, np.ndarray], ...] = ()
-    peaks: Mapping[Segment, np.ndarray] = field(default_factory=dict)
+    finished: Mapping[Segment, np.ndarray] = field(default_factory=dict)
     rejections: tuple[Segment, ...] = ()
     revisions: int = 0
     warnings: tuple[Finding, ...] = ()

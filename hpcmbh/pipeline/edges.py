@@ -40,6 +40,10 @@ class Edge(NamedTuple):
     side: int
 
 
+LATER, EARLIER = Edge("mbhb", "coalescence_time", 1), Edge("mbhb", "coalescence_time", 0)
+"""The second never moves, since an earlier merger would leave no signal."""
+
+
 def _shares(prior: Prior, sources: Source) -> dict[str, np.ndarray]:
     """Return the prior's probability below one source, or many, in each of its parameters."""
     names = {"symmetric_mass_ratio": "mass_ratio"}
@@ -122,5 +126,6 @@ def edges_of_draws(prior: Prior, rows: np.ndarray, names: Sequence[str]) -> list
         width, gaps = _spread(places[name]), (places[name], 1 - places[name])
         if width < (_LOOSE_MEASURED if name in LOOSE else _MEASURED):
             sides = [side for side in (0, 1) if np.mean(gaps[side] < _NEAR * width) > _CUT_SHARE]
+            sides = [side for side in sides if _beyond(name, prior.ranges[name], side)]
             edges += [Edge(prior.waveform.kind, name, side) for side in sides]
     return edges

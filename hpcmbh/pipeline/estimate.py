@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcmbh.pipeline.audit import Audit, answered, audited, mended, reweighted
-from hpcmbh.pipeline.blocks import log_share_above_floor, snr_floor
+from hpcmbh.pipeline.audit import Audit, audited, mended, revised_early, reweighted
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.ladders import evidence, tempering
-from hpcmbh.pipeline.plan import Plan
+from hpcmbh.pipeline.plan import Plan, first_plan
 from hpcmbh.pipeline.posterior import Draws, faint_detections, tabulate
 from hpcmbh.pipeline.sampler import Sampled, Sampler
 from hpcmbh.pipeline.tasks import Task, Tasks
@@ -28,25 +27,22 @@ class Estimate(NamedTuple):
     pareto_k: float
 
 
-def estimate(tasks: Tasks, catalogue: Catalogue, counted: bool) -> Estimate:
-    """Sample a catalogue's posterior.
+def estimate(tasks: Tasks, catalogue: Catalogue, samples_count: bool) -> Estimate:
+    """Sample a catalogue's posterior. Reweighting is the last resort, and its Pareto k the test.
 
     This ends, since each revision uses something up: a widening, a place in the count, a
-    retraining, a pair of blocks, or a doubling of the margin.
+    retraining, a pair of blocks, the right to stop early, or a doubling of the margin.
     """
-    shares = dict.fromkeys(tasks.observation.waveforms, 0.0)
-    floored = [kind for kind in shares if snr_floor(tasks.observation, kind)]
-    work = [Task(log_share_above_floor, kind, catalogue.noise) for kind in floored]
-    shares |= zip(floored, tasks.all("normalising the prior", work), strict=True)
-    plan, sampler, pareto_k = Plan(catalogue, counted, shares), Sampler(tasks), 0.0
+    plan, sampler = first_plan(tasks, catalogue, samples_count), Sampler(tasks)
     while True:
-        sampled = sampler.sample(plan)
-        if plan.is_open and any(plan.heeds(own.assessment) for own in sampled):
-            revision: Plan | None = answered(tasks, plan, sampled)
-        elif plan.reweighted:
+        sampled, pareto_k = sampler.sample(plan), 0.0
+        if any(plan.needs_revision(own.assessment) for own in sampled):
+            plan = revised_early(tasks, plan, sampled)
+            continue
+        audit = audited(tasks, sampled)
+        if plan.reweighted:
             sampled, pareto_k, revision = reweighted(tasks, sampler, plan, sampled)
         else:
-            audit = audited(tasks, sampled)
             revision = mended(tasks, plan, sampled, audit.errors)
         if revision is None:
             converged = all(sampler.converged(own.assessment) for own in sampled)

@@ -14,6 +14,7 @@ from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.search.polish import polish
 from hpcmbh.seeds import generator
+from hpcmbh.verdict import findings
 
 # Two mergers an hour apart settle to this gain in ln L in three to six cycles.
 _MOST_CYCLES, _SETTLED_GAIN = 12, 0.05
@@ -26,11 +27,15 @@ _CONTRADICTED = 50.0
 
 
 class BestFit(NamedTuple):
-    """A source, its ln L given the others, and by how many standard deviations it ``moved``."""
+    """A source, its ln L given the others, and by how many standard deviations it ``moved``.
+
+    If the fit reached its cap of cycles, it was still ``moving`` by so many in the last.
+    """
 
     source: Source
     log_likelihood: float
     moved: float
+    moving: float = 0.0
 
 
 def fit(
@@ -39,11 +44,11 @@ def fit(
     chosen: Sequence[int],
     noise: Noise,
     rough: bool,
-    held: bool,
+    within_prior: bool,
 ) -> list[BestFit]:
     """Polish the chosen sources in turn, each given all the others, until none gains any more.
 
-    If they are ``held``, no gain takes them outside the prior on the distance or amplitude.
+    If they are ``within_prior``, no gain takes them outside the prior on the distance or amplitude.
     """
     residual, rises = observation.residual(sources).copy(), np.zeros(len(chosen))
     fits = [BestFit(sources[index], 0.0, 0.0) for index in chosen]
@@ -55,7 +60,7 @@ def fit(
             residual += observation.spectrum(start)
             before = product.log_likelihood(residual, observation.spectrum(start))
             widens = start.waveform.scale_name in (observation.job.sources.of(kind).widen or ())
-            leeway = np.inf if held else _LEEWAY if widens else _CONTRADICTED
+            leeway = np.inf if within_prior else _LEEWAY if widens else _CONTRADICTED
             source = polish(product, observation.priors[kind], residual, start, rng, rough, leeway)
             after = product.log_likelihood(residual, observation.spectrum(source))
             residual -= observation.spectrum(source)
@@ -63,8 +68,8 @@ def fit(
             fits[place] = BestFit(source, after, float(np.sqrt(2 * (rises + gains)[place])))
         rises += gains
         if len(chosen) == 1 or gains.max() < _SETTLED_GAIN:
-            break
-    return fits
+            return fits
+    return [own._replace(moving=(2 * gain) ** 0.5) for own, gain in zip(fits, gains, strict=True)]
 
 
 def refitted(
@@ -72,15 +77,19 @@ def refitted(
     catalogue: Catalogue,
     groups: Sequence[Sequence[int]],
     rough: bool = False,
-    held: bool = False,
+    within_prior: bool = False,
 ) -> Catalogue:
     """Polish each group of detections on a worker, and note how far that shifts the others."""
-    work = [Task(fit, catalogue.sources, group, catalogue.noise, rough, held) for group in groups]
+    work = [
+        Task(fit, catalogue.sources, group, catalogue.noise, rough, within_prior)
+        for group in groups
+    ]
     moves, overlaps = np.zeros(len(catalogue.detections)), catalogue.overlaps.copy()
     for group, fits in zip(groups, tasks.all("polishing", work), strict=True):
         overlaps[np.ix_(group, group)] = 0  # `fit` has settled these among themselves
-        for index, (source, value, moves[index]) in zip(group, fits, strict=True):
+        for index, (source, value, moves[index], moving) in zip(group, fits, strict=True):
             catalogue = catalogue.changing(index, source=source, log_likelihood=value, shift=0.0)
+            catalogue = catalogue.warning(findings.unsettled(moving)) if moving > 1 else catalogue
     return shifted(catalogue, overlaps * moves)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from hpcmbh.physics.waveform import SHAPE_NAMES
 from hpcmbh.pipeline.assessment import Assessment
-from hpcmbh.pipeline.blocks import LOUD_SNR, Block, Jumps
+from hpcmbh.pipeline.blocks import LOUD_SNR, Block, Jumps, log_share_above_floor, snr_floor
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.fitting import clusters
-from hpcmbh.pipeline.tasks import Tasks
+from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.sampling.target import SOURCE_SIZE
 
 # Sources that overlap more than this are sampled together. Apart, their terms in ln L would scatter
@@ -22,22 +22,22 @@ FINER, _FINEST = 3.0, 27.0
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What to sample. Unless the sources are ``counted``, their number stays the catalogue's.
+    """What to sample. Unless it ``samples_count``, the number of sources stays the catalogue's.
 
     ``log_shares`` is `log_share_above_floor` for each kind. The rest is the audit's doing, and
     counts only the `loud` sources: pairs that are ``joined``, and rows for each one's ``training``.
-    The ``reweighted`` blocks need a ``margin`` times the usual draws. A plan ``is_open`` to
-    objections until one cannot be met.
+    The ``reweighted`` blocks need a ``margin`` times the usual draws. Sampling
+    ``stops_early`` for an objection, until one cannot be met.
     """
 
     catalogue: Catalogue
-    counted: bool
+    samples_count: bool
     log_shares: Mapping[str, float]
     joined: tuple[tuple[int, int], ...] = ()
     training: Mapping[int, tuple[np.ndarray, ...]] = field(default_factory=dict)
     reweighted: tuple[int, ...] = ()
     margin: float = 1.0
-    is_open: bool = True
+    stops_early: bool = True
 
     @property
     def loud(self) -> list[int]:
@@ -58,9 +58,9 @@ class Plan:
         """Return whether a loud source's basis can still be made finer."""
         return bool(FINER ** len(self.training.get(member, ())) < _FINEST)
 
-    def heeds(self, assessment: Assessment) -> bool:
+    def needs_revision(self, assessment: Assessment) -> bool:
         """Return whether a block's draws raise an objection that is worth stopping for."""
-        return bool(
+        return self.stops_early and bool(
             assessment.loud or assessment.edges or any(map(self.may_retrain, assessment.untrained))
         )
 
@@ -70,7 +70,7 @@ class Plan:
             kind: np.vstack(
                 [np.zeros((0, len(SHAPE_NAMES)))]
                 + [own.source.shape for own in self.faint if own.source.waveform.kind == kind]
-                + [own for segment, own in self.catalogue.peaks.items() if segment.kind == kind]
+                + [own for segment, own in self.catalogue.finished.items() if segment.kind == kind]
             )
             for kind in self.log_shares
         }
@@ -81,7 +81,7 @@ class Plan:
         loud = [catalogue.sources[index] for index in self.loud]
         for kind, log_share in self.log_shares.items():
             low, high = tasks.observation.job.sources.of(kind).count
-            if not self.counted:
+            if not self.samples_count:
                 low = high = max(low, catalogue.count(kind))
             if high > (held := sum(source.waveform.kind == kind for source in loud)):
                 jumps[kind] = Jumps((max(low - held, 0), high - held), log_share)
@@ -99,3 +99,12 @@ class Plan:
             linked[pair] = True
         blocks = [block(members, {}) for members in clusters(linked)]
         return blocks + [block([], jumps)] * bool(jumps or not blocks)
+
+
+def first_plan(tasks: Tasks, catalogue: Catalogue, samples_count: bool) -> Plan:
+    """Return the plan for a catalogue that has not been audited."""
+    shares = dict.fromkeys(tasks.observation.waveforms, 0.0)
+    floored = [kind for kind in shares if snr_floor(tasks.observation, kind)]
+    work = [Task(log_share_above_floor, kind, catalogue.noise) for kind in floored]
+    shares |= zip(floored, tasks.all("normalising the prior", work), strict=True)
+    return Plan(catalogue, samples_count, shares)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
-import numpy as np
-
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
@@ -15,7 +13,7 @@ from hpcmbh.pipeline.judging import refuse_wrong_curve
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import fit_noise, segments_of
 from hpcmbh.pipeline.tasks import Task, Tasks
-from hpcmbh.pipeline.vetting import ALIKE, admitted, rejecting, signs_of_one
+from hpcmbh.pipeline.vetting import ALIKE, admitted, duplicate_signs, rejecting
 
 # A candidate is a source of its own if louder ones, once subtracted, leave this much of its ln L.
 # The inspiral of a merger in the next segment keeps almost none.
@@ -63,7 +61,11 @@ def confirmed(tasks: Tasks, catalogue: Catalogue, candidates: Sequence[Detection
     # A loud signal raises the noise that is measured around it, so that is measured again without.
     trial = replace(trial, noise=fit_noise(tasks, trial.sources))
     trial = refitted(tasks, trial, [[first + i] for i in range(len(candidates))], rough=True)
-    trial = with_overlaps(tasks, admitted(tasks, trial.without(_faint(trial)), first), first)
+    trial = with_overlaps(
+        tasks,
+        admitted(tasks, trial.without([i for i in _faint(trial) if i >= first]), first),
+        first,
+    )
     for index in range(first, len(trial.detections)):
         tasks.workers.say(f"found source {index + 1} ({trial.sources[index].waveform.kind})")
     # The new ones were polished with each other subtracted, but the old ones were not.
@@ -82,27 +84,36 @@ def settled(tasks: Tasks, catalogue: Catalogue, tolerance: float) -> Catalogue:
     groups = clusters(catalogue.overlaps > _ENTANGLED)
     due = [g for g in groups if any(catalogue.detections[i].shift > tolerance for i in g)]
     # Two that will be merged or rejected whatever their joint fit is would take long to settle.
-    due = [g for g in due if all(signs_of_one(catalogue, *two) < 2 for two in combinations(g, 2))]
+    due = [
+        g for g in due if all(duplicate_signs(catalogue, *two) < 2 for two in combinations(g, 2))
+    ]
     catalogue = refitted(tasks, catalogue, due)
     return rejecting(tasks, catalogue, _faint(catalogue))
 
 
 def merged(tasks: Tasks, catalogue: Catalogue, name: str) -> Catalogue:
-    """Replace the two most alike sources by one, if a fresh search finds one that is as good.
+    """Replace each new source and one like it by one source, if a fresh search finds one as good.
 
     A source that was fitted on a side peak leaves enough behind to pass for a second.
     """
-    overlaps = catalogue.overlaps * [not own.vetted for own in catalogue.detections]
-    if overlaps.max(initial=0) < ALIKE:
-        return catalogue
-    pair = sorted(map(int, np.unravel_index(overlaps.argmax(), overlaps.shape)))
-    rest, host = catalogue.without(pair), catalogue.sources[pair[0]]
-    where = [segment for segment in segments_of(tasks.observation) if segment.holds(host)][:1]
-    for rival, *_ in detect(tasks, rest, where, f"{name}.1", thorough=True).values():
+    for number, source in enumerate([own.source for own in catalogue.detections if not own.vetted]):
+        if source in catalogue.sources:
+            index = catalogue.sources.index(source)
+            if (overlaps := catalogue.overlaps[index, :index]).max(initial=0) > ALIKE:
+                pair = int(overlaps.argmax()), index
+                catalogue = _merged_pair(tasks, catalogue, pair, f"{name}.{number + 1}")
+    return catalogue
+
+
+def _merged_pair(tasks: Tasks, catalogue: Catalogue, pair: tuple[int, int], name: str) -> Catalogue:
+    rest, host = catalogue.without(pair), catalogue.detections[pair[0]]
+    where = [segment for segment in segments_of(tasks.observation) if segment.holds(host.source)]
+    for rival, *_ in detect(tasks, rest, where[:1], name, thorough=True).values():
         if rival is not None:
-            trial = refitted(tasks, rest.adding([rival]), [[len(rest.detections)]], rough=True)
+            trial = rest.adding([replace(rival, cause=host.cause)])
+            trial = refitted(tasks, trial, [[len(rest.detections)]], rough=True)
             task = Task(advantage, trial.sources, catalogue.sources, catalogue.noise)
-            if tasks.one("comparing", task) > -catalogue.threshold(host):
+            if tasks.one("comparing", task) > -catalogue.threshold(host.source):
                 tasks.workers.say("the last source and an earlier one were parts of one signal")
                 return with_overlaps(tasks, trial, len(rest.detections))
     return catalogue

@@ -14,14 +14,13 @@ from hpcmbh.physics.constants import AU_SECONDS, DAY
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
 from hpcmbh.pipeline.catalogue import Catalogue
-from hpcmbh.pipeline.edges import LOOSE, Edge, cutting_edges
+from hpcmbh.pipeline.edges import EARLIER, LATER, LOOSE, Edge, cutting_edges
 from hpcmbh.pipeline.observation import MONTH, Domain, Observation
 from hpcmbh.pipeline.segments import ALWAYS, segments_of
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.pipeline.transients import edge_leakage, has_transient
 from hpcmbh.verdict import findings
 
-_LATER, _EARLIER = Edge("mbhb", "coalescence_time", 1), Edge("mbhb", "coalescence_time", 0)
 # Five widenings by this factor take an edge out by three orders of magnitude.
 _WIDENING, _MOST_REVISIONS = 4.0, 5
 _TOLERABLE_LEAKAGE = 12.0  # in chi-squared, a third of the least that a detection needs
@@ -36,9 +35,9 @@ class Objection(NamedTuple):
 
 
 def widened(observation: Observation, edges: Iterable[Edge], sharp: bool) -> Domain:
-    """Return the domain with some edges moved out. An earlier merger would leave no signal."""
+    """Return the domain with some edges moved out."""
     ranges, end = copy.deepcopy(observation.domain.ranges), observation.grid.end
-    for kind, name, side in set(edges) - {_EARLIER}:
+    for kind, name, side in set(edges):
         ends = list(ranges[kind][name])
         if name == "coalescence_time":
             ends[side] = end + max(_WIDENING * (ends[side] - end), MONTH)
@@ -97,20 +96,20 @@ def with_later_mergers(observation: Observation) -> Domain:
     if "mbhb" in domain.ranges and "coalescence_time" in (observation.job.sources.mbhb.widen or ()):
         latest = domain.ranges["mbhb"]["coalescence_time"][1]
         if abs(latest - grid.end) < DAY:
-            return widened(observation, [_LATER], domain.sharp)
+            return widened(observation, [LATER], domain.sharp)
     return domain
 
 
 def objection(
     observation: Observation, sources: Sequence[Source], index: int, noise: Noise, sharpened: bool
 ) -> Objection:
-    """Review one best fit. If it is faded it may be far off, and says no more than that."""
+    """Review one best fit. If the old window faded its merger, it is simply searched for again."""
     fit, grid = sources[index], observation.grid
     if sharpened and merges_in_ramp(grid, fit):
         return Objection([], True)
     names = observation.job.sources.of(fit.waveform.kind).widen or ()
     edges = [
-        own for own in cutting_edges(observation, sources, fit, noise, names) if own != _EARLIER
+        own for own in cutting_edges(observation, sources, fit, noise, names) if own != EARLIER
     ]
     # A fit that is held back in one parameter runs to the edges of the loose ones too.
     if firm := [edge for edge in edges if edge.name not in LOOSE]:
@@ -142,8 +141,8 @@ def reviewed(tasks: Tasks, catalogue: Catalogue, finished: bool) -> Catalogue:
     # A month that was quiet stays so, whatever is revised, unless it is at an edge.
     inner = [own for own in segments_of(tasks.observation) if own.mergers != ALWAYS][1:-1]
     quiet = [own for own in inner if not any(own.holds(sources[index]) for index in stale)]
-    peaks = {segment: own for segment, own in new.peaks.items() if segment in quiet}
-    return replace(new.without(stale), peaks=peaks, thresholds={})
+    finished = {segment: own for segment, own in new.finished.items() if segment in quiet}
+    return replace(new.without(stale), finished=finished)
 
 
 def without_later_mergers(tasks: Tasks, catalogue: Catalogue) -> Catalogue:

@@ -62,7 +62,7 @@ class Sampler:
         return list(self._started.values())
 
     def sample(self, plan: Plan) -> list[Sampled]:
-        """Return every block's draws. If the plan is open to objections, return at the first."""
+        """Return every block's draws. Return early, with some, if they call for another plan."""
         blocks, wanted = self._ladders(plan), plan.margin * self._targets.effective_samples
         each = max(int(_DRAWS_AN_EFFECTIVE_SAMPLE * wanted / self._targets.ladders), _FEWEST_DRAWS)
         aims, latest = dict.fromkeys(blocks, float(each)), dict[Ladders, Sampled]()
@@ -87,7 +87,7 @@ class Sampler:
                     sampled.assessment, plan.margin, own.length / each
                 ) or self.is_spent(own):
                     del aims[own]
-            if plan.is_open and any(plan.heeds(own.assessment) for own in latest.values()):
+            if any(plan.needs_revision(own.assessment) for own in latest.values()):
                 return list(latest.values())
             worst = min((own.assessment.ess for own in latest.values()), default=0)
             self._tasks.workers.progress("effective samples", int(min(worst, wanted)), int(wanted))

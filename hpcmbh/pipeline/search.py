@@ -34,12 +34,9 @@ def search(tasks: Tasks) -> tuple[Catalogue, dict[str, Trace]]:
     """Return the catalogue of the observation's sources, and the trace of each annealing chain."""
     tasks.observe(with_later_mergers(tasks.observation))
     noise, traces = fit_noise(tasks, []), dict[str, Trace]()
-    catalogue = Catalogue(tasks.observation.domain, noise, {})
+    catalogue = _with_thresholds(tasks, Catalogue(tasks.observation.domain, noise, {}))
     room = sum(tasks.observation.job.sources.of(k).count[1] for k in tasks.observation.waveforms)
     for number in map(str, range(1, room + _SPARE_PASSES)):
-        if not catalogue.thresholds:
-            limits = tasks.one("threshold", Task(thresholds, catalogue.noise))
-            catalogue = replace(catalogue, thresholds=limits)
         searched = detect(tasks, catalogue, _left_to_search(tasks, catalogue), number)
         traces |= {name: own for result in searched.values() for name, own in result.traces.items()}
         catalogue = _refined(tasks, catalogue, searched, number)
@@ -48,6 +45,7 @@ def search(tasks: Tasks) -> tuple[Catalogue, dict[str, Trace]]:
         if tasks.observation.file_cadence and not all(own.vetted for own in catalogue.detections):
             tasks.one("reviewing", Task(refuse_aliases, catalogue.sources, catalogue.noise))
         if catalogue.domain != before:
+            catalogue = _with_thresholds(tasks, catalogue)
             continue
         catalogue = without_impostors(tasks, catalogue)
         shifts = [own.shift > _SHIFT_AT_END for own in catalogue.detections]
@@ -63,6 +61,10 @@ def thresholds(observation: Observation, noise: Noise) -> dict[str, float]:
     return {kind: detection_threshold(product, prior, rate) for kind, prior in priors.items()}
 
 
+def _with_thresholds(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
+    return replace(catalogue, thresholds=tasks.one("threshold", Task(thresholds, catalogue.noise)))
+
+
 def _is_spent(catalogue: Catalogue, segment: Segment) -> bool:
     return catalogue.rejections.count(segment) >= _MOST_REJECTIONS[segment.kind]
 
@@ -72,7 +74,7 @@ def _left_to_search(tasks: Tasks, catalogue: Catalogue) -> list[Segment]:
     return [
         segment
         for segment in segments_of(tasks.observation)
-        if segment not in catalogue.peaks
+        if segment not in catalogue.finished
         and not _is_spent(catalogue, segment)
         and catalogue.count(segment.kind) < sources.of(segment.kind).count[1]
     ]
@@ -93,7 +95,7 @@ def _refined(
         for segment, own in searched.items()
         if not changed or (segment.mergers != ALWAYS and not own.candidate)
     }
-    new = replace(new, peaks={**new.peaks, **done})
+    new = replace(new, finished={**new.finished, **done})
     tolerance = _SHIFT_WHILE_SEARCHING if _left_to_search(tasks, new) else _SHIFT_AT_END
     return merged(tasks, settled(tasks, new, tolerance), name)
 

@@ -39,10 +39,10 @@ class Segment(NamedTuple):
 
 
 def segments_of(observation: Observation) -> list[Segment]:
-    """Return the searches to make. Only a frequency-domain waveform's is split in time."""
+    """Return the searches to make. Only a frequency-domain merger's is split in time."""
     segments, inner = [], observation.months[1:-1]
     for kind, waveform in observation.waveforms.items():
-        if waveform.axis == "time" or not len(inner):
+        if waveform.axis == "time" or kind != "mbhb" or not len(inner):
             segments.append(Segment(kind))
             continue
         earliest, latest = observation.domain.ranges[kind]["coalescence_time"]

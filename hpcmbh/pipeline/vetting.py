@@ -32,7 +32,7 @@ def _merge_together(first: Source, second: Source) -> bool:
     return bool(apart < 2 * AU_SECONDS + _MERGER_LENGTH * mass * SOLAR_MASS_SECONDS)
 
 
-def signs_of_one(catalogue: Catalogue, earlier: int, later: int) -> int:
+def duplicate_signs(catalogue: Catalogue, earlier: int, later: int) -> int:
     """Count the signs that an unvetted detection is part of an earlier one.
 
     They are that the two merge together, and that their signals are alike.
@@ -68,7 +68,7 @@ def _with_remnant(
     tasks.workers.say("the last candidate is only what an earlier source's poor fit leaves")
     own, (alone,) = catalogue.detections[host], _vet(tasks, catalogue.without([index]), [host])
     closed = (*own.closed, remnant.boxes, alone.boxes)
-    return catalogue.changing(host, closed=closed, remnant=max(own.remnant, remnant.snr))
+    return catalogue.changing(host, closed=closed, leftover_snr=max(own.leftover_snr, remnant.snr))
 
 
 def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
@@ -106,7 +106,7 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
 def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
     """Drop the unvetted detections that are still only bursts, or only what an earlier fit leaves.
 
-    A third sign of that, beside `signs_of_one`, is that the earlier one is a poor fit even with the
+    A third sign of that, beside `duplicate_signs`, is that the earlier one is a poor fit even with the
     later beside it. Real pairs seldom show two.
     """
     detections, false = catalogue.detections, []
@@ -116,7 +116,9 @@ def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
             catalogue = _with_burst(tasks, catalogue, result)
             false.append(index)
     for earlier, later in itertools.combinations(range(len(detections)), 2):
-        if not {earlier, later} & {*false} and (signs := signs_of_one(catalogue, earlier, later)):
+        if not {earlier, later} & {*false} and (
+            signs := duplicate_signs(catalogue, earlier, later)
+        ):
             host, remnant = _vet(tasks, catalogue, [earlier, later])
             if signs + bool(host.cause) >= 2:
                 catalogue = _with_remnant(tasks, catalogue, earlier, later, remnant)
