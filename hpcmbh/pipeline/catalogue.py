@@ -20,8 +20,8 @@ class Detection:
 
     Others have moved its best fit by ``shift`` standard deviations since that was found. It is not
     yet ``vetted`` while a revision may mend a poor fit. If its first fit was poor, that has a
-    ``cause``, and the boxes where its residual lies may be ``closed``. ``leftover_snr`` is the SNR of
-    the loudest candidate that was only that residual.
+    ``cause``, and the boxes where its residual lies may be ``closed`` to the search.
+    ``leftover_snr`` is that of the loudest candidate that was only this residual.
     """
 
     source: Source

@@ -141,8 +141,8 @@ def reviewed(tasks: Tasks, catalogue: Catalogue, finished: bool) -> Catalogue:
     # A month that was quiet stays so, whatever is revised, unless it is at an edge.
     inner = [own for own in segments_of(tasks.observation) if own.mergers != ALWAYS][1:-1]
     quiet = [own for own in inner if not any(own.holds(sources[index]) for index in stale)]
-    finished = {segment: own for segment, own in new.finished.items() if segment in quiet}
-    return replace(new.without(stale), finished=finished)
+    kept = {segment: own for segment, own in new.finished.items() if segment in quiet}
+    return replace(new.without(stale), finished=kept)
 
 
 def without_later_mergers(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
