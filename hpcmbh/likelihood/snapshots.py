@@ -1,4 +1,4 @@
-"""The exact inner products of the few signals from which a source's nodes are made."""
+"""The exact inner products of the few signals from which a reduced basis is made."""
 
 from collections.abc import Iterator
 

@@ -106,8 +106,8 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
 def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
     """Drop the unvetted detections that are still only bursts, or only what an earlier fit leaves.
 
-    A third sign of that, beside `duplicate_signs`, is that the earlier one is a poor fit even with the
-    later beside it. Real pairs seldom show two.
+    A third sign of that, beside `duplicate_signs`, is that the earlier one is a poor fit even
+    with the later beside it. Real pairs seldom show two.
     """
     detections, false = catalogue.detections, []
     doubtful = [i for i, own in enumerate(detections) if own.cause and not own.vetted]

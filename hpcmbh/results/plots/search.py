@@ -18,7 +18,7 @@ _SHOWN += ["ecliptic_longitude", "ecliptic_latitude"]
 
 
 def _batches(run: Run) -> list[list[str]]:
-    """Return the names of the chains of each pass, for each kind of source and stretch of time."""
+    """Return the names of the chains of each pass, for each kind of source and segment."""
     batches = defaultdict(list)
     for name in run.store["search"].get("chains", {}):
         batches[name.rstrip("0123456789")].append(name)
