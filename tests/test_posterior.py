@@ -16,7 +16,7 @@ from hpcmbh.physics.pn2 import PN2
 from hpcmbh.pipeline import blocks, search
 from hpcmbh.pipeline.audit import mended
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
-from hpcmbh.pipeline.errors import Errors
+from hpcmbh.pipeline.errors import Errors, pareto_k
 from hpcmbh.pipeline.plan import Plan
 from hpcmbh.pipeline.tasks import Tasks
 from hpcmbh.simulation.simulate import simulate_job
@@ -185,6 +185,14 @@ def test_a_coupled_block_is_joined_to_the_one_that_it_overlaps_most():
     assert len(sampled) == 4 and mended(tasks, plan, sampled, Errors(0 * cross, 0 * cross)) is None
     joined = mended(tasks, plan, sampled, Errors(0 * cross, cross))
     assert [block.members for block in joined.blocks(tasks)] == [[0, 2], [1], [3]]
+
+
+@pytest.mark.parametrize("shape", [0.2, 1.2])
+def test_pareto_k_is_the_shape_of_the_weights_tail(shape):
+    weights = 1 + np.random.default_rng(0).pareto(1 / shape, 40_000)
+    # The tail holds 600 weights.
+    assert abs(pareto_k(np.log(weights)) - shape) < 5 * (1 + shape) / math.sqrt(600)
+    assert pareto_k(np.append(np.zeros(500), [2.0, 3.0])) == 0
 
 
 def test_a_step_limit_is_reported_as_not_converged():

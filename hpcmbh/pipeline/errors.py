@@ -111,13 +111,16 @@ def untrained(
 
 
 def pareto_k(log_weights: np.ndarray) -> float:
-    """Return the shape of the weights' tail. Those that span under a factor of e have none."""
-    from arviz_stats.base.array import array_stats
+    """Return the shape of the generalised Pareto law that the largest weights follow.
 
-    if log_weights.max() - np.median(log_weights) < 1:
-        return 0.0
-    # A chain that rests repeats its weight, and ties would pass for a bounded tail.
-    return float(array_stats.psislw(-np.unique(log_weights))[1])
+    The tail's length is that of Vehtari et al. (2024). One of under five weights has no shape.
+    """
+    from scipy.stats import genpareto  # slow to import
+
+    weights = np.sort(np.exp(log_weights - log_weights.max()))
+    edge = weights[-int(min(len(weights) / 5, 3 * np.sqrt(len(weights)))) - 1]
+    tail = weights[weights > edge] - edge
+    return float(genpareto.fit(tail / np.median(tail), floc=0)[0]) if len(tail) >= 5 else 0.0
 
 
 def resampled(log_weights: np.ndarray, ladders: int, rng: np.random.Generator) -> np.ndarray:
