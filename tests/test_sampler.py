@@ -12,7 +12,7 @@ from hpcmbh.physics.pn2 import PN2
 from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import log_evidence, log_mean
-from hpcmbh.sampling.importance import fit_by_importance
+from hpcmbh.sampling.importance import Effort, fit_by_importance
 from hpcmbh.sampling.ladder import Ladder, Round, first_temperatures, run_here, swap
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
@@ -220,7 +220,9 @@ def test_importance_sampling_grows_from_the_least_tooth_of_a_comb_to_all_of_it(s
         rows_at([comb[0][:3]]),
     )
     chain, one = Chain(target), np.zeros(1, int)
-    mixture = fit_by_importance(target, 0, 0.0, around(target.groups[0], start, 1.0), start, rng)[1]
+    mixture = fit_by_importance(
+        target, 0, around(target.groups[0], start, 1.0), start, Effort(6000, 12), rng
+    )[1]
     set_mixture(chain.proposals[0], blend((0.99, mixture)))
     weights = chain.grow(one, 1.0, 5000, rng)[1]
     flat = Chain(analytic_target(quadratic=quadratic)).grow(one, 1.0, 5000, rng)[1]

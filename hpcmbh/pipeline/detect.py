@@ -69,6 +69,10 @@ def anneal(
         best = index % min(_BEST_TRIGGERS, len(triggers))
         others = rng.permutation(np.delete(triggers, best, axis=0))[: _OTHER_SEEDS[segment.kind]]
         peak = chain.adaptive(np.vstack([triggers[best], others]), search.annealing)
+    if chain.prior.waveform.scale_name not in (
+        observation.job.sources.of(segment.kind).widen or ()
+    ):
+        peak = chain.within_prior(peak)
     rows = np.array(chain.trace)
     rows[:, 0] = np.cumsum(rows[:, 0])
     rows = rows[:: len(rows) // -_TRACE_LENGTH][::-1]

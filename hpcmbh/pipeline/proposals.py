@@ -9,7 +9,7 @@ from hpcmbh.digest import digest
 from hpcmbh.likelihood.model import Model
 from hpcmbh.pipeline.blocks import Block, Roq, block_model
 from hpcmbh.pipeline.observation import Observation
-from hpcmbh.sampling.importance import fit_by_importance
+from hpcmbh.sampling.importance import Effort, fit_by_importance
 from hpcmbh.sampling.ladder import Ladder, first_temperatures
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.pilot import joined, pilot_chain
@@ -24,8 +24,11 @@ _MOST_PILOTS, _MOST_PEAKS, _SKIES, _ENVELOPE_COMPONENTS = 12, 36, 12, 16
 # A peak whose F is this far below the floor's holds under 0.1% of a source, and needs no pilot.
 _BELOW_FLOOR = 4.0
 # In ln of the odds that a peak holds a source. Below the first, it cannot move the count by its
-# error. Above the second, it has all the proposals that it can use.
-_WORTH_FITTING, _SURELY_THERE = -4.0, 2.0
+# error. Above the last, it has all the proposals that it can use.
+_WORTH_FITTING, _LIKELY, _SURELY_THERE = -4.0, -2.5, 2.0
+# A noise peak gets the first, a source with compact modes the second, and a comb the third. With
+# none, half of the runs on a month's merger stuck in a tail, and took five times the steps.
+_BRIEF, _USUAL, _THOROUGH = Effort(1500, 4), Effort(3000, 5), Effort(6000, 12)
 _RIDGE_DRAWS, _RIDGE_PEAKS = 3000, 24
 # The share of a group's proposals that goes to all its peaks alike, in case their weights err.
 _EVENLY = 0.4
@@ -73,22 +76,24 @@ def pilot(
     model, prior = block_model(observation, block, roqs), observation.priors[block.kinds[group]]
     rng = generator(observation.job.seed, f"pilot/{digest(row)}")
     evidence, mixture = pilot_chain(model, group, row, rng)
-    if group >= len(roqs) and evidence + np.log1p(model.groups[group].held) > _WORTH_FITTING:
+    odds = evidence + np.log1p(model.groups[group].held)
+    if group >= len(roqs) and odds > _WORTH_FITTING:
         seeds = row[None]
         if prior.waveform.axis == "frequency":
             draws = ridge_draws(prior, row[POSITION:][: prior.dimension], _RIDGE_DRAWS, rng)
             best = best_of(model, prior, draws, _RIDGE_PEAKS, group)
             seeds = np.vstack([row, fits(model, best, group)[1]])
-        evidence, mixture = fit_by_importance(model, group, evidence, mixture, seeds, rng)
+        effort = _THOROUGH if odds > _SURELY_THERE else _USUAL if odds > _LIKELY else _BRIEF
+        evidence, mixture = fit_by_importance(model, group, mixture, seeds, effort, rng)
         evidence = float(np.clip(evidence, _WORTH_FITTING, _SURELY_THERE))
     return Pilot(evidence, mixture)
 
 
 def _widened(model: Model, group: int, roq: Roq, mixture: Mixture, seed: int) -> Mixture:
-    """Make a member's mixture cover all of a wide posterior, and every fringe."""
-    if len(roq.seeds):
-        rng = generator(seed, f"importance/{digest(roq.seeds)}")
-        mixture = fit_by_importance(model, group, None, mixture, roq.seeds, rng)[1]
+    """Make a member's mixture cover its whole posterior, tails and fringes included."""
+    rng = generator(seed, f"importance/{digest(roq.modes)}")
+    seeds, effort = (roq.seeds, _THOROUGH) if len(roq.seeds) else (roq.modes, _USUAL)
+    mixture = fit_by_importance(model, group, mixture, seeds, effort, rng)[1]
     if len(rows := roq.envelope):
         # Leaps from the envelope land on every fringe in proportion to its weight, found or not.
         start = around(model.groups[group], rows[:_ENVELOPE_COMPONENTS], 1.0)

@@ -1,10 +1,13 @@
-"""Fit a mixture to the whole posterior of one fairly faint source, by adaptive importance sampling.
+"""Fit a mixture to the whole posterior of one source, by adaptive importance sampling.
 
-Such a posterior is a comb of ridges, times a sky with eight lobes. A chain crosses between them
-too seldom to learn their weights, and heat dissolves the source before it lowers the barriers.
+A faint source's is a comb of ridges, and any source's sky has eight curved lobes. A chain crosses
+between them too seldom to learn their weights, and heat dissolves a faint source before it lowers
+the barriers.
 Each round here draws from the mixture so far and from wider ones, weighs all the rounds' draws by
 the balance heuristic (Cornuet et al. 2012), and adds components where the weights are highest.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -15,17 +18,19 @@ from hpcmbh.sampling.moves import set_mixture
 from hpcmbh.sampling.rung import around, blend, fitted, heaviest
 from hpcmbh.sampling.target import POWER, SIGMA, SOURCE_SIZE, SOURCES, Target
 
-_COMPONENTS, _SEEDS, _FRESH = 48, 32, 6
-# The draws a round, and the rounds.
-_THOROUGH, _BRIEF, _FITTED_SHARE = (6000, 12), (1200, 3), 0.03
-_LIKELY = -2.0  # in ln evidence; lesser peaks get fewer draws
-_ENOUGH = 1000
-"""The effective number of draws that ends the rounds, for a peak whose evidence is 1."""
+_COMPONENTS, _SEEDS, _FRESH, _FITTED_SHARE = 48, 32, 6, 0.03
 _HEATS, _SWELLING = (8.0, 64.0), 3.0
 # A chain sticks on any minor ridge that the mixture covers thinly, so the fit favours those.
 _FITTED_HEAT = 1.4
 # A draw with less than this share of the best fit's power has left the peak.
 _LEAST_POWER = 0.2
+
+
+class Effort(NamedTuple):
+    """The ``draws`` in each of some ``rounds``."""
+
+    draws: int
+    rounds: int
 
 
 def _normalised(mixture: Mixture) -> Mixture:
@@ -63,19 +68,17 @@ class _Pool:
 def fit_by_importance(
     target: Target,
     index: int,
-    evidence: float | None,
     mixture: Mixture,
     seeds: np.ndarray,
+    effort: Effort,
     rng: np.random.Generator,
 ) -> tuple[float, Mixture]:
     """Return ln of the evidence for one source on a peak, and a mixture that covers the peak.
 
-    ``evidence`` and ``mixture`` are those of a part of it. ``seeds`` are rows of sources on it,
-    the best fit first. A source that is surely there has no ``evidence``.
+    ``mixture`` covers a part of it. ``seeds`` are rows of sources on it, the best fit first.
     """
     group, beta = target.groups[index], 1 / Chain(target).state[SIGMA] ** 2
-    sure = evidence is None
-    count, rounds = _THOROUGH if evidence is None or evidence > _LIKELY else _BRIEF
+    count, rounds = effort
     pool = _Pool(target, index, count, _LEAST_POWER * seeds[0, POWER])
     mixture, seeds = heaviest(mixture, _COMPONENTS // 2, 0), seeds[:_SEEDS]
     mixture = blend((0.3, _normalised(mixture)), (0.7, around(group, seeds, beta)))
@@ -93,9 +96,5 @@ def fit_by_importance(
         known = _normalised(heaviest(mixture, _COMPONENTS - _FRESH, 0))
         start = blend((0.8, known), (0.199, around(group, points[:_FRESH], beta)))
         mixture = _normalised(heaviest(fitted(target, index, start, points), _COMPONENTS, 1e-4))
-        seeds, evidence = rng.permutation(points)[:_FRESH], float(logsumexp(pool.log_weights()))
-        effective = np.exp(2 * logsumexp(weights) - logsumexp(2 * weights))
-        # A source that is there gets every round, since only wide draws find its other ridges.
-        if done > 1 and not sure and evidence < 0 and effective > _ENOUGH * np.exp(evidence / 2):
-            break
+        seeds = rng.permutation(points)[:_FRESH]
     return float(logsumexp(pool.log_weights())), mixture

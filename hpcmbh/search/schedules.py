@@ -29,8 +29,10 @@ _MOST_CENTRES, _WORTH_CENTRING = 5, 0.02
 class SearchChain(Annealer):
     """An annealer on the multirate likelihood, with the moves that a blind search needs."""
 
-    def __init__(self, data: Multirate, rng: np.random.Generator) -> None:
-        member = Member.multirate(data, _NEGLIGIBLE_POWER, amplitudes=Amplitudes.MAXIMISE_ALL)
+    def __init__(
+        self, data: Multirate, rng: np.random.Generator, form: Amplitudes = Amplitudes.MAXIMISE_ALL
+    ) -> None:
+        member = Member.multirate(data, _NEGLIGIBLE_POWER, amplitudes=form)
         super().__init__(Model([member]), data.prior, rng)
         self._data, self._cut = data, np.inf
         self._scanner = Scanner(data) if data.prior.waveform.kind == "mbhb" else None
@@ -85,12 +87,25 @@ class SearchChain(Annealer):
             peaks += [self.best, self._judged(_cool(near))]
         return self._finish(self._escape(min(peaks, key=Peak.depth)), annealing)
 
+    def within_prior(self, peak: Peak) -> Peak:
+        """Return a peak whose distance or amplitude the prior allows, if one is about as high.
+
+        Where the data measure only one polarisation, a wrong sky fits as well with a wrong scale.
+        """
+        if self.prior.allows_scale(source_at(self.prior, peak.row)):
+            return peak
+        held = SearchChain(self._data, self.rng, Amplitudes.MAXIMISE_WITHIN)
+        other = held.adaptive(
+            peak.row[None, POSITION : POSITION + self.prior.dimension], "simulated"
+        )
+        return other if other.log_likelihood > (1 - _WORTH_CENTRING) * peak.log_likelihood else peak
+
     def _near(self, peak: Peak) -> Annealer:
         """Return a chain on the data heterodyned by a peak's signal. A line needs no such help."""
         model, data = self.model, self._data
         if self._scanner:
             rule, values = heterodyned(data, source_at(self.prior, peak.row))
-            form = Amplitudes.MAXIMISE_ALL
+            form = model.groups[0].amplitudes
             model = Model([Member.coarse(data.product, self.prior, rule, values, amplitudes=form)])
         near = Annealer(model, self.prior, self.rng)
         near.trace = self.trace
