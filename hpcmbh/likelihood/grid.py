@@ -9,12 +9,14 @@ import numpy as np
 
 from hpcmbh.data.stream import clearance
 from hpcmbh.likelihood.fourier import fast_length, padded_irfft, padded_rfft, plan
+from hpcmbh.likelihood.multiband import fill_spectrum
 from hpcmbh.likelihood.tiling import INWARD_CYCLES
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME
 
 _CLEARANCE = 6.0
-_PIECE = 1 << 13
+PIECE = 1 << 15
+"""The bins in each of `Grid.pieces`. A source's then fill about a processor's second cache."""
 
 
 def sine_ramp(distance: np.ndarray) -> np.ndarray:
@@ -150,13 +152,13 @@ class Grid:
             touched = int(np.searchsorted(self.frequencies, self.edge_reach(split)))
             heads.append(self.low_spectrum(source, split, touched))
             ends.append(max(self._bins_within(source, self.frequencies), touched))
-        for first in range(0, max(ends, default=0), _PIECE):
-            band = slice(first, min(first + _PIECE, total))
+        for first in range(0, max(ends, default=0), PIECE):
+            band = slice(first, min(first + PIECE, total))
             values = np.zeros((len(sources), self.channels, band.stop - first), complex)
             for source, head, end, own in zip(sources, heads, ends, values, strict=True):
                 # Beyond its end may lie a merger that came after the data.
                 if head.shape[1] < (stop := min(band.stop, end)) and first < stop:
-                    own[:, : stop - first] = self.unwindowed(source, self.frequencies[first:stop])
+                    self._fill(source, self.frequencies[first:stop], own[:, : stop - first])
                 own[:, : max(head.shape[1] - first, 0)] = head[:, band]
             yield band, values
 
@@ -182,9 +184,9 @@ class Grid:
     # A frequency-domain signal began long before the data did, so windowing it takes a round trip
     # through time. Only its lowest frequencies reach an edge, unless it merges near one.
 
-    def unwindowed(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
-        """Return a frequency-domain source as it is, with time counted from the data's start."""
-        return source.analytic(self.settings, frequencies, self.channels, self.start)
+    def _fill(self, source: Source, frequencies: np.ndarray, out: np.ndarray) -> None:
+        """Fill ``out`` with a frequency-domain source as it is, timed from the data's start."""
+        fill_spectrum(source, self.settings, frequencies, self.start, out)
 
     def _bins_within(self, source: Source, frequencies: np.ndarray) -> int:
         """Count the frequencies below a source's end, or below where `_doubled` has faded it."""
@@ -195,7 +197,7 @@ class Grid:
         return int(np.searchsorted(frequencies, end, side="right"))
 
     def carrier(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
-        """Return exp(i phase) of `unwindowed`, without the envelope."""
+        """Return exp(i phase) of a frequency-domain source, without the envelope."""
         phase = source.waveform.rows(source.shape, self.settings, frequencies, 1)[0]
         return np.asarray(np.exp(1j * (phase + 2 * np.pi * self.start * frequencies)))
 
@@ -213,7 +215,8 @@ class Grid:
             : np.searchsorted(frequencies, knots[outer].max(initial=0) * knots[1] / knots[0]) + 1
         ]
         fade = sine_ramp((1.2 - abs(self._periods(source, faded) - 0.5)) / 0.4)
-        values = self.unwindowed(source, frequencies)
+        values = np.empty((self.channels, len(frequencies)), complex)
+        self._fill(source, frequencies, values)
         values[:, : len(faded)] *= fade
         lowest = frequencies[: np.searchsorted(frequencies, self.band[0])]
         values[:, : len(lowest)] *= sine_ramp(2 * lowest / self.band[0] - 0.5)
@@ -238,10 +241,10 @@ class Grid:
         self, source: Source, split: float, count: int, channels: slice = slice(None)
     ) -> np.ndarray:
         """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`."""
-        out = np.zeros((self.channels, count), complex)[channels]
+        out = np.zeros((self.channels, count), complex)
         stop = min(self._bins_within(source, self.frequencies), count)
-        for bins in (slice(i, min(i + 4 * _PIECE, stop)) for i in range(0, stop, 4 * _PIECE)):
-            out[:, bins] = self.unwindowed(source, self.frequencies[bins])[channels]
+        self._fill(source, self.frequencies[:stop], out[:, :stop])
+        out = out[channels]
         trip = _round_trip(self, split)
         size, touched = len(trip.window), len(trip.kept)
         to_time, back = plan("irfft", (size + 1,), complex), plan("rfft", (size,), float)

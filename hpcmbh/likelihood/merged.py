@@ -43,7 +43,8 @@ class MergedBins:
             return np.asarray(grid.spectrum(source)[channels] * self._root_weights)
         rows = grid.low_spectrum(source, self._split, self._kept, channels) * self._root_weights
         if len(self._starts):
-            rows = np.hstack([rows, grid.unwindowed(source, self._centres)[channels] * self._roots])
+            high = source.analytic(grid.settings, self._centres, grid.channels, grid.start)
+            rows = np.hstack([rows, high[channels] * self._roots])
         return np.asarray(rows)
 
     @functools.cached_property

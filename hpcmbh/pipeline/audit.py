@@ -14,7 +14,7 @@ from scipy.special import softmax
 from hpcmbh.pipeline.assessment import UNLABELLED, catalogued_only
 from hpcmbh.pipeline.blocks import LOUD_SNR
 from hpcmbh.pipeline.catalogue import Detection
-from hpcmbh.pipeline.errors import Errors, exact_errors, pareto_k, resampled
+from hpcmbh.pipeline.errors import UNCOUPLED, Errors, exact_errors, pareto_k, resampled
 from hpcmbh.pipeline.fitting import refitted, with_overlaps
 from hpcmbh.pipeline.plan import Plan, first_plan
 from hpcmbh.pipeline.review import revised, widened
@@ -27,7 +27,6 @@ from hpcmbh.seeds import generator
 # The terms between blocks have zero mean and alter each source only at second order, so they may be
 # this many times `sample.tolerance`.
 _CROSS_LIMIT = 3.0
-_UNCOUPLED = 0.005  # sources that overlap less cannot be the cause of such terms
 # The audit takes as many draws as cost about this many samples of signal. These give the scatter of
 # the weights to between 18 and 10%.
 _COST, _AUDITED_DRAWS = 1e7, (16, 48)
@@ -90,16 +89,16 @@ def _retrained(tasks: Tasks, plan: Plan, rows: Mapping[int, np.ndarray]) -> Plan
     return replace(plan, training={**plan.training, **more})
 
 
-def audited(tasks: Tasks, sampled: Sequence[Sampled]) -> Audit:
+def audited(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled]) -> Audit:
     """Measure the errors at evenly spaced draws, less the sources that are not catalogued."""
     blocks, draws = [own.ladders.block for own in sampled], [own.draws for own in sampled]
     cost = tasks.observation.stream.size * max(sum(own[:, COUNT].mean() for own in draws), 1)
     count = int(np.clip(_COST / cost, *_AUDITED_DRAWS))
     picked = [_picked(own, count) for own in draws]
     kept = [_picked(_catalogued(tasks, own), count) for own in sampled]
-    errors, shift = exact_errors(tasks, blocks, kept), 0.0
+    errors, shift = exact_errors(tasks, blocks, kept, plan.overlaps), 0.0
     if (counts := picked[-1][:, COUNT]).sum() > kept[-1][:, COUNT].sum():
-        weights = softmax(exact_errors(tasks, blocks[-1:], picked[-1:]).own[:, 0])
+        weights = softmax(exact_errors(tasks, blocks[-1:], picked[-1:], plan.overlaps).own[:, 0])
         shift = abs(weights @ counts - counts.mean()) / max(counts.std(), 1)
     return Audit(errors, float(shift))
 
@@ -116,7 +115,7 @@ def mended(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled], errors: Errors)
     for block, result, error, coupling in zip(blocks, sampled, own, cross, strict=True):
         overlaps, rows = plan.overlaps[list(block.members)], sources_of(result.draws)[1]
         overlaps[:, list(block.members)] = 0
-        if coupling > _CROSS_LIMIT and overlaps.max(initial=0) > _UNCOUPLED:
+        if coupling > _CROSS_LIMIT and overlaps.max(initial=0) > UNCOUPLED:
             place, other = np.unravel_index(overlaps.argmax(), overlaps.shape)
             pairs.append((block.members[int(place)], int(other)))
         only_members = result.assessment.labels.max(initial=0) < len(block.members)
@@ -150,7 +149,7 @@ def reweighted(
         list(sampled),
     )
     draws = [_catalogued(tasks, own) for own in erring]
-    weights = exact_errors(tasks, [own.ladders.block for own in erring], draws).total
+    weights = exact_errors(tasks, [own.ladders.block for own in erring], draws, plan.overlaps).total
     picks = resampled(weights, job.sample.ladders, generator(job.seed, "reweighting"))
     again = sampler.assessed([own.ladders for own in erring], [own.draws[picks] for own in erring])
     for index, own in zip(plan.reweighted, again, strict=True):

@@ -15,14 +15,15 @@ import numpy as np
 from hpcmbh.errors import InputError
 from hpcmbh.likelihood.coarse import coarse_quadrature
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.likelihood.model import Member, Model, log_likelihoods, source_at
 from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import CHI_1, COALESCENCE_TIME
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
-from hpcmbh.sampling.target import AMPLITUDES, POWER, Amplitudes, UnknownLevel
+from hpcmbh.priors.prior import Prior
+from hpcmbh.sampling.target import AMPLITUDES, GROUP, POWER, Amplitudes, UnknownLevel
 from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
 from hpcmbh.search.side_peaks import far_side_peaks
@@ -40,6 +41,9 @@ _PLATEAU_SNR, _MANY_NODES = 100.0, 36
 # Below this SNR a chain reaches side peaks that no walk crosses to, and a basis that has not seen
 # them makes them too high. They hold little weight, so they are trained on as if this much fainter.
 _SIDE_PEAK_SNR, _FAR_WEIGHT = 25.0, 0.1
+# One draw in 20,000 from a posterior in 11 dimensions loses more ln L than the first. Each step of
+# the second beyond it allows e times the error, which stays far below the loss.
+_FREE_LOSS, _DISCOUNT = 20.0, 10.0
 _SHARE_DRAWS, _ORIENTATIONS = 150, 16  # these give a share of a half to 5%
 
 
@@ -123,6 +127,17 @@ def log_share_above_floor(observation: Observation, kind: str, noise: Noise) -> 
     return float(np.log(share))
 
 
+def _discounted(
+    product: InnerProduct, prior: Prior, source: Source, rows: np.ndarray
+) -> np.ndarray:
+    """Make each training row fainter, and so its tolerance wider, the worse it fits a source."""
+    rows = rows.copy()
+    rows[:, GROUP] = 0
+    losses = -log_likelihoods(Model([Member.zero_noise(product, prior, source)]), rows)
+    rows[:, AMPLITUDES:POWER] *= np.exp(-np.maximum(losses - _FREE_LOSS, 0) / _DISCOUNT)[:, None]
+    return rows
+
+
 def build_roqs(observation: Observation, block: Block) -> list[Roq]:
     """Return each member's reduced-order quadrature, trained on zero-noise walks around it."""
     product, bases, roqs = block.product(observation), list[ReducedBasis](), []
@@ -142,15 +157,17 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
                 f"widen sources.{kind}.prior.{name}"
             )
         fringed = envelope(product, prior, source, modes, rng)
-        rows, seeds = np.vstack([rows, fringed, *block.training[place : place + 1]]), modes[:0]
+        sure, seeds = np.vstack([fringed, *block.training[place : place + 1]]), modes[:0]
         # With no merger in the data, the spins and the mass ratio trade off along a curved ridge.
         curved = CHI_1 in prior.slots and source.shape[COALESCENCE_TIME] > product.grid.end
         if curved or modes[0, POWER] < _PLATEAU_SNR**2 or block.fineness > 1:
-            rows = np.vstack([rows, spread := plateau(product, prior, source, rows, rng)])
+            spread = plateau(product, prior, source, np.vstack([rows, sure]), rng)
+            rows = np.vstack([rows, spread])
             seeds = np.vstack([modes, rng.permutation(spread)[:_STARTS]])
+        rows = np.vstack([sure, _discounted(product, prior, source, rows)])
         if prior.waveform.axis == "frequency" and modes[0, POWER] < _SIDE_PEAK_SNR**2:
-            far = far_side_peaks(product, prior, source, rng)
-            far[:, AMPLITUDES:POWER] *= _FAR_WEIGHT
+            far = _discounted(product, prior, source, far_side_peaks(product, prior, source, rng))
+            far[:, AMPLITUDES:POWER] *= _FAR_WEIGHT / block.fineness
             rows = np.vstack([rows, far])
         tolerance = BASIS_TOLERANCE / block.fineness
         basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)

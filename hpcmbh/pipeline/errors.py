@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcmbh.likelihood.grid import PIECE
 from hpcmbh.likelihood.model import Member, Model, log_likelihoods, source_at
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.blocks import Block, Roq
+from hpcmbh.pipeline.fitting import clusters
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.sampling.target import COUNT, GROUP, LOG_LIKELIHOOD, SIGMA, sources_of
 
+UNCOUPLED = 0.005
+"""Sources that overlap less have terms in ln L that scatter by under a fifth of the tolerance."""
 # Several draws share one evaluation of the references, and a task has about so many samples.
-_BATCH_BYTES, _LEAST_BATCH, _TASK_SIZE = 1 << 24, 2, 3e7
+_BATCH_BYTES, _LEAST_BATCH, _TASK_SIZE = 1 << 26, 2, 1.2e8
 # A basis is retrained if this share of the draws errs by this much in ln L. That moves a tail
 # beyond three standard deviations by half of its weight.
 _UNTRAINED_SHARE, _UNTRAINED_ERROR, _UNTRAINED_KEPT = 0.003, 0.4, 200
@@ -50,37 +54,55 @@ def likelihood_errors(
     products = [block.product(observation) for block in blocks]
     own, cross = np.zeros((2, len(draws[0]), len(blocks)))
     # A block changes the model by its draw's sources, less the references that they stand for.
-    references = [loud[index] for block in blocks for index in block.members]
-    owners = [i for i, block in enumerate(blocks) for _ in block.members]
-    together = max(_BATCH_BYTES // (residual.nbytes * max(len(references), 1)), _LEAST_BATCH)
+    references = [[loud[index] for index in block.members] for block in blocks]
+    whole = any(waveform.axis == "time" for waveform in observation.waveforms.values())
+    held = (residual if whole else residual[:, :PIECE]).nbytes * max(sum(map(len, references)), 1)
+    together = max(_BATCH_BYTES // held, _LEAST_BATCH)
     for rows in np.array_split(np.arange(len(own)), -(-len(own) // together)):
-        sources, places = list(references), list[tuple[int, int]]()
-        for row, (i, block) in itertools.product(rows, enumerate(blocks)):
-            drawn = _sources(observation, block, draws[i][row])
-            sources, places = sources + drawn, places + [(row - rows[0], i)] * len(drawn)
-        for band, spectra in grid.pieces(sources):
-            changes = np.zeros((len(rows), len(blocks), *spectra.shape[1:]), complex)
-            for i, spectrum in zip(owners, spectra, strict=False):
-                changes[:, i] -= spectrum
-            for place, spectrum in zip(places, spectra[len(owners) :], strict=True):
-                changes[place] += spectrum
+        places = list(itertools.product(rows, range(len(blocks))))
+        sets = references + [_sources(observation, blocks[i], draws[i][row]) for row, i in places]
+        edges = np.cumsum([len(sources) for sources in sets])[:-1]
+        for band, spectra in grid.pieces(list(itertools.chain(*sets))):
             data = np.ascontiguousarray(residual[:, band])
-            for row, parts, total in zip(rows, changes, changes.sum(axis=1), strict=True):
-                for i, (product, change) in enumerate(zip(products, parts, strict=True)):
-                    own[row, i] += product(data - change / 2, change, band)
-                    cross[row, i] += shared(change - total, change, band)
+            sums = [s[0] if len(s) == 1 else s.sum(axis=0) for s in np.split(spectra, edges)]
+            for row, drawn in zip(
+                rows, itertools.batched(sums[len(blocks) :], len(blocks), strict=True), strict=True
+            ):
+                changes = [np.subtract(a, b, out=a) for a, b in zip(drawn, sums, strict=False)]
+                total = sum(changes[1:], changes[0])
+                for i, (product, change) in enumerate(zip(products, changes, strict=True)):
+                    own[row, i] += product(data, change, band) - product(change, change, band) / 2
+                    if len(blocks) > 1:
+                        cross[row, i] += shared(change, change, band) - shared(total, change, band)
     fast, sigma = (
         np.transpose([d[:, column] for d in draws]) for column in (LOG_LIKELIHOOD, SIGMA)
     )
     return Errors((own - fast) / sigma**2, cross)
 
 
-def exact_errors(tasks: Tasks, blocks: Sequence[Block], draws: Sequence[np.ndarray]) -> Errors:
-    """Return `likelihood_errors`, shared among the workers."""
-    size = tasks.observation.stream.size * sum(own[:, COUNT].sum() for own in draws)
-    parts = np.array_split(np.arange(len(draws[0])), min(int(size / _TASK_SIZE) + 2, len(draws[0])))
-    work = [Task(likelihood_errors, blocks, [own[part] for own in draws]) for part in parts]
-    return Errors(*map(np.vstack, zip(*tasks.all("exact likelihoods", work), strict=True)))
+def exact_errors(
+    tasks: Tasks, blocks: Sequence[Block], draws: Sequence[np.ndarray], overlaps: np.ndarray
+) -> Errors:
+    """Return `likelihood_errors`, given the loud sources' ``overlaps``.
+
+    Each set of blocks that can affect each other has its own tasks, which a later audit reuses.
+    """
+    members = np.array([np.isin(range(len(overlaps)), block.members) for block in blocks])
+    linked = members @ (overlaps > UNCOUPLED) @ members.T
+    # A faint source may lie anywhere.
+    linked[[own[:, COUNT].max() > len(b.members) for b, own in zip(blocks, draws, strict=True)]] = 1
+    work, places = [], []
+    for columns in (sets := clusters(linked)):
+        size = tasks.observation.stream.size * sum(draws[i][:, COUNT].sum() for i in columns)
+        count = min(max(int(size / _TASK_SIZE), 2 // len(sets), 1), len(draws[0]))
+        for rows in np.array_split(np.arange(len(draws[0])), count):
+            tables = [draws[i][rows] for i in columns]
+            work.append(Task(likelihood_errors, [blocks[i] for i in columns], tables))
+            places.append(np.ix_(rows, columns))
+    errors = Errors(*np.zeros((2, len(draws[0]), len(blocks))))
+    for place, part in zip(places, tasks.all("exact likelihoods", work), strict=True):
+        errors.own[place], errors.cross[place] = part
+    return errors
 
 
 def untrained(

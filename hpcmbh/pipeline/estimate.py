@@ -39,7 +39,7 @@ def estimate(tasks: Tasks, catalogue: Catalogue, samples_count: bool) -> Estimat
         if any(plan.needs_revision(own.assessment) for own in sampled):
             plan = revised_early(tasks, plan, sampled)
             continue
-        audit = audited(tasks, sampled)
+        audit = audited(tasks, plan, sampled)
         if plan.reweighted:
             sampled, pareto_k, revision = reweighted(tasks, sampler, plan, sampled)
         else:
