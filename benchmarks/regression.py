@@ -93,6 +93,7 @@ SET |= {
     "a merger two hours after the end": Case(_simulated(cases.AFTER_THE_END), True),
     "a ridge that no walk crosses": Case(_simulated(cases.CASES["phenomd, SNR 10"], 3), True),
     "a plateau at SNR 40": Case(_simulated(cases.tdi(40, 6 * DAY, total_mass=5e6)), True),
+    "a comb that no basis holds": Case(_simulated(cases.tdi(16, 10 * DAY, total_mass=1e6)), True),
     "a merger in the first hour": Case(_simulated(cases.tdi(coalescence_time=0.9 * HOUR)), True),
     "two mergers in one block": Case(
         _simulated(cases.CASES["phenomd, two mergers an hour apart"]), True

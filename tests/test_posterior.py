@@ -1,5 +1,6 @@
 """Posteriors of LISA data: counts, noise, sky modes, evidence, and the fast likelihood's check."""
 
+import json
 import math
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from hpcmbh.job.resolve import resolve
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
-from hpcmbh.pipeline import blocks, search
+from hpcmbh.pipeline import blocks, search, training
 from hpcmbh.pipeline.audit import mended
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.errors import Errors, pareto_k
@@ -165,6 +166,27 @@ def test_the_floor_renormalises_the_prior_and_a_source_below_it_is_listed_but_no
     # The run's own estimate of the share is about as good as this one.
     assert abs(gain + math.log(share)) < 5 * math.sqrt(2 * (1 - share) / share / 600 + 0.03**2)
     assert counts(usual) == [1, 0] and counts(high) == [0, 0] and len(high.sources) == 1
+
+
+def test_a_source_too_wide_for_a_basis_has_the_same_posterior_among_the_faint_ones(monkeypatch):
+    binary = {"total_mass": 8e6, "mass_ratio": 0.4, "luminosity_distance": 5e5, "chi_1": 0.6}
+    binary |= {"chi_2": -0.2, "coalescence_time": 2e5, "ecliptic_longitude": 2.2, "psi": 0.5}
+    binary |= {"ecliptic_latitude": -0.4, "inclination": 1.1, "phase": 2.0}
+    data = json.dumps({"duration": "3 d", "cadence": 15, "injections": [binary]})
+    settings = "ldc", f"data={data}", "noise={curve: sangria, confusion: true}", *QUICK
+    usual = Analysed(*settings)
+    assert 10 < usual.sources[0]["snr"] < 25
+    monkeypatch.setattr(training, "_MOST_NODES", 0)
+    wide = Analysed(*settings)
+    assert len(usual.posterior["temperatures"]) == 2 * len(wide.posterior["temperatures"])
+    assert len(wide.sources) == 1 and wide.sources[0]["mle"] == usual.sources[0]["mle"]
+    assert wide.posterior["converged"] and wide.posterior["source_count"]["mbhb"][1] > 0.95
+    ours, theirs = (own.posterior for own in (wide, usual))
+    error = math.hypot(ours["log_bayes_factor_error"], theirs["log_bayes_factor_error"])
+    assert abs(ours["log_bayes_factor"] - theirs["log_bayes_factor"]) < 5 * error
+    ours, theirs = (np.log(own["rows"]["mbhb"]["total_mass"]) for own in (ours, theirs))
+    error = theirs.std() * math.sqrt(1 / wide.posterior["ess"] + 1 / usual.posterior["ess"])
+    assert abs(np.median(ours) - np.median(theirs)) < 5 * 1.25 * error
 
 
 def test_a_coupled_block_is_joined_to_the_one_that_it_overlaps_most():

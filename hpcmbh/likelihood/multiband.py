@@ -32,7 +32,7 @@ def _smooth_part(
     probes = np.geomspace(frequencies[0], np.clip(end, frequencies[0], frequencies[-1]), _PROBES)
     arrivals = source.waveform.rows(source.shape, settings, probes, 2)[1]
     spread = abs(arrivals - arrivals[-1]) + _PERIODS / probes + 2 * AU_SECONDS
-    rough = np.flatnonzero(2 * np.pi * spacing * spread > _MOST_TURN).max(initial=-1)
+    rough = int(np.flatnonzero(2 * np.pi * spacing * spread > _MOST_TURN).max(initial=-1))
     first, stop = np.searchsorted(frequencies, probes[[min(rough + 1, _PROBES - 1), -1]])
     return first, (stop - first) // _STRIDE, arrivals[-1]
 

@@ -67,6 +67,23 @@ def _greedy(signals: np.ndarray, tolerance: float) -> tuple[list[int], np.ndarra
     return chosen, basis[: len(chosen)]
 
 
+def _at_candidates(
+    product: InnerProduct, reference: Source, training: Source, count: int, margin: int = 0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return about ``count`` points, each signal's channels there, and the weights' roots."""
+    points, weights = coarse_quadrature(product, reference, count, margin)
+    signals = training.analytic(product.grid.settings, points, product.grid.channels)
+    # An error leaks out of its place in the band, so even the least weighty points matter.
+    roots = np.sqrt(np.maximum(weights, 1e-6 * weights.max()))
+    return points, signals.reshape(-1, len(points)), roots
+
+
+def rank(product: InnerProduct, reference: Source, training: Source, tolerance: float) -> int:
+    """Return about how many nodes a `ReducedBasis` would have, for a fraction of its cost."""
+    _, signals, roots = _at_candidates(product, reference, training, _CANDIDATE_POINTS[0])
+    return len(_greedy(signals * roots, tolerance)[0])
+
+
 class ReducedBasis:
     """A basis and nodes for signals like ``training``, each within ``tolerance`` in SNR."""
 
@@ -92,11 +109,7 @@ class ReducedBasis:
             ends = [waveform.coefficients(s, grid.settings)[AXIS_END] for s in training.shape]
             margin = int(min(np.ptp(np.minimum(ends, grid.end)) / grid.cadence, 300)) + 8
         for count in _CANDIDATE_POINTS:
-            points, weights = coarse_quadrature(product, reference, count, margin)
-            # An error leaks out of its place in the band, so even the least weighty points matter.
-            roots = np.sqrt(np.maximum(weights, 1e-6 * weights.max()))
-            signals = training.analytic(grid.settings, points, grid.channels)
-            signals = signals.reshape(-1, len(points))
+            points, signals, roots = _at_candidates(product, reference, training, count, margin)
             chosen, basis = _greedy(signals * roots, tolerance)
             if len(chosen) * _POINTS_A_NODE <= count:
                 break

@@ -67,7 +67,7 @@ def revised_early(tasks: Tasks, plan: Plan, sampled: Sequence[Sampled]) -> Plan:
             for i in own.ladders.block.members
         ]
         return first_plan(tasks, refitted(tasks, catalogue, cut), plan.samples_count)
-    if missed := [Detection(source, 0.0) for own in assessments for source in own.loud]:
+    if missed := [Detection(source, 0.0) for own in assessments for source in plan.missed(own)]:
         faint = set(range(len(catalogue.detections))) - set(plan.loud)
         trial = catalogue.without(faint).adding(missed)
         trial = refitted(tasks, trial, [range(len(trial.detections))[::-1]], rough=True)

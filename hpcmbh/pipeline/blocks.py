@@ -15,35 +15,21 @@ import numpy as np
 from hpcmbh.errors import InputError
 from hpcmbh.likelihood.coarse import coarse_quadrature
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.model import Member, Model, log_likelihoods, source_at
+from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import CHI_1, COALESCENCE_TIME
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
-from hpcmbh.priors.prior import Prior
-from hpcmbh.sampling.target import AMPLITUDES, GROUP, POWER, Amplitudes, UnknownLevel
-from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
-from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
-from hpcmbh.search.side_peaks import far_side_peaks
+from hpcmbh.pipeline.training import BASIS_TOLERANCE, is_curved, train
+from hpcmbh.sampling.target import Amplitudes, UnknownLevel
 from hpcmbh.seeds import generator
 
 LOUD_SNR = 9.5
 """Above this, ln L is some 10 over the usual threshold, and the odds of dying are under 1e-3."""
-BASIS_TOLERANCE = 0.01
-"""In SNR. The error in ln L is about the same, a tenth of the default `sample.tolerance`."""
 _HIGHEST_FLOOR = 8.0  # in SNR; a higher one would cut into the posteriors of detected sources
-_NEGLIGIBLE_POWER, _STARTS, _ENVELOPE_DRAWS = 1e-5, 64, 1000
-# Below this SNR, slipping by a cycle may cost little, so a source has a `plateau`. A single peak
-# takes under so many nodes.
-_PLATEAU_SNR, _MANY_NODES = 100.0, 36
-# Below this SNR a chain reaches side peaks that no walk crosses to, and a basis that has not seen
-# them makes them too high. They hold little weight, so they are trained on as if this much fainter.
-_SIDE_PEAK_SNR, _FAR_WEIGHT = 25.0, 0.1
-# One draw in 20,000 from a posterior in 11 dimensions loses more ln L than the first. Each step of
-# the second beyond it allows e times the error, which stays far below the loss.
-_FREE_LOSS, _DISCOUNT = 20.0, 10.0
+_NEGLIGIBLE_POWER = 1e-5
+_MANY_NODES = 36  # a single peak takes fewer
 _SHARE_DRAWS, _ORIENTATIONS = 150, 16  # these give a share of a half to 5%
 
 
@@ -127,27 +113,16 @@ def log_share_above_floor(observation: Observation, kind: str, noise: Noise) -> 
     return float(np.log(share))
 
 
-def _discounted(
-    product: InnerProduct, prior: Prior, source: Source, rows: np.ndarray
-) -> np.ndarray:
-    """Make each training row fainter, and so its tolerance wider, the worse it fits a source."""
-    rows = rows.copy()
-    rows[:, GROUP] = 0
-    losses = -log_likelihoods(Model([Member.zero_noise(product, prior, source)]), rows)
-    rows[:, AMPLITUDES:POWER] *= np.exp(-np.maximum(losses - _FREE_LOSS, 0) / _DISCOUNT)[:, None]
-    return rows
-
-
 def build_roqs(observation: Observation, block: Block) -> list[Roq]:
-    """Return each member's reduced-order quadrature, trained on zero-noise walks around it."""
+    """Return each member's reduced-order quadrature."""
     product, bases, roqs = block.product(observation), list[ReducedBasis](), []
     for place, index in enumerate(block.members):
         source, rng = block.loud[index], generator(observation.job.seed, f"basis/{index}")
         prior, kind = observation.priors[source.waveform.kind], source.waveform.kind
-        modes, losses = find_modes(product, prior, source, LEAST_SLACK, rng)
-        modes = modes[losses < LEAST_SLACK]
-        rows = training_set(product, prior, modes, LEAST_HEAT, None, rng)
-        starts = rows[len(modes) :][prior.allows_scale(source_at(prior, rows[len(modes) :]))]
+        lessons = block.training[place : place + 1]
+        rows, modes, starts, seeds, fringed = train(
+            product, prior, source, lessons, block.fineness, rng
+        )
         # The posterior would lie wherever the source is faintest or loudest, which no basis covers.
         name = source.waveform.scale_name
         stated = name not in (observation.job.sources.of(kind).widen or ())
@@ -156,27 +131,11 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
                 f"a source was found at {name} {source.parameters()[name]:.3g}, outside the prior; "
                 f"widen sources.{kind}.prior.{name}"
             )
-        fringed = envelope(product, prior, source, modes, rng)
-        sure, seeds = np.vstack([fringed, *block.training[place : place + 1]]), modes[:0]
-        # With no merger in the data, the spins and the mass ratio trade off along a curved ridge.
-        curved = CHI_1 in prior.slots and source.shape[COALESCENCE_TIME] > product.grid.end
-        if curved or modes[0, POWER] < _PLATEAU_SNR**2 or block.fineness > 1:
-            spread = plateau(product, prior, source, np.vstack([rows, sure]), rng)
-            rows = np.vstack([rows, spread])
-            seeds = np.vstack([modes, rng.permutation(spread)[:_STARTS]])
-        rows = np.vstack([sure, _discounted(product, prior, source, rows)])
-        if prior.waveform.axis == "frequency" and modes[0, POWER] < _SIDE_PEAK_SNR**2:
-            far = _discounted(product, prior, source, far_side_peaks(product, prior, source, rng))
-            far[:, AMPLITUDES:POWER] *= _FAR_WEIGHT / block.fineness
-            rows = np.vstack([rows, far])
         tolerance = BASIS_TOLERANCE / block.fineness
         basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)
         weights, couplings = basis.weights(observation.residual(block.loud)), basis.couplings(bases)
-        seeds = seeds if curved or len(basis.nodes) > _MANY_NODES else seeds[:0]
-        starts = rng.permutation(starts)
-        roqs.append(
-            Roq(weights, couplings, modes, starts[:_STARTS], seeds, fringed[:_ENVELOPE_DRAWS])
-        )
+        seeds = seeds if is_curved(prior, source) or len(basis.nodes) > _MANY_NODES else seeds[:0]
+        roqs.append(Roq(weights, couplings, modes, starts, seeds, fringed))
         bases.append(basis)
     return roqs
 

@@ -1,16 +1,19 @@
 """The plan of a posterior: how the catalogue is split into blocks, and what the audit has asked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
+from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import SHAPE_NAMES
 from hpcmbh.pipeline.assessment import Assessment
 from hpcmbh.pipeline.blocks import LOUD_SNR, Block, Jumps, log_share_above_floor, snr_floor
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.fitting import clusters
 from hpcmbh.pipeline.tasks import Task, Tasks
+from hpcmbh.pipeline.training import outgrows_basis
 from hpcmbh.sampling.target import SOURCE_SIZE
 
 # Sources that overlap more than this are sampled together. Apart, their terms in ln L would scatter
@@ -24,15 +27,17 @@ FINER, _FINEST = 3.0, 27.0
 class Plan:
     """What to sample. Unless it ``samples_count``, the number of sources stays the catalogue's.
 
-    ``log_shares`` is `log_share_above_floor` for each kind. The rest is the audit's doing, and
-    counts only the `loud` sources: pairs that are ``joined``, and rows for each one's ``training``.
-    The ``reweighted`` blocks need a ``margin`` times the usual draws. Sampling
-    ``stops_early`` for an objection, until one cannot be met.
+    ``log_shares`` is `log_share_above_floor` for each kind. The ``wide`` detections count as faint,
+    since no basis can hold them. The rest is the audit's doing, and counts only the `loud` sources:
+    pairs that are ``joined``, and rows for each one's ``training``. The ``reweighted`` blocks need
+    a ``margin`` times the usual draws. Sampling ``stops_early`` for an objection, until one cannot
+    be met.
     """
 
     catalogue: Catalogue
     samples_count: bool
     log_shares: Mapping[str, float]
+    wide: tuple[int, ...] = ()
     joined: tuple[tuple[int, int], ...] = ()
     training: Mapping[int, tuple[np.ndarray, ...]] = field(default_factory=dict)
     reweighted: tuple[int, ...] = ()
@@ -42,12 +47,13 @@ class Plan:
     @property
     def loud(self) -> list[int]:
         """The indices of the detections that never die."""
-        return [i for i, own in enumerate(self.catalogue.detections) if own.snr >= LOUD_SNR]
+        detections = enumerate(self.catalogue.detections)
+        return [i for i, own in detections if own.snr >= LOUD_SNR and i not in self.wide]
 
     @property
     def faint(self) -> list[Detection]:
         """The other detections."""
-        return [own for own in self.catalogue.detections if own.snr < LOUD_SNR]
+        return [own for i, own in enumerate(self.catalogue.detections) if i not in self.loud]
 
     @property
     def overlaps(self) -> np.ndarray:
@@ -60,9 +66,12 @@ class Plan:
 
     def needs_revision(self, assessment: Assessment) -> bool:
         """Return whether a block's draws raise an objection that is worth stopping for."""
-        return self.stops_early and bool(
-            assessment.loud or assessment.edges or any(map(self.may_retrain, assessment.untrained))
-        )
+        untrained = any(map(self.may_retrain, assessment.untrained))
+        return self.stops_early and bool(self.missed(assessment) or assessment.edges or untrained)
+
+    def missed(self, assessment: Assessment) -> list[Source]:
+        """Return the loud sources among a block's faint ones, unless some were put there."""
+        return [] if self.wide else assessment.loud
 
     def shapes(self) -> dict[str, np.ndarray]:
         """Return where faint sources of each kind may be: faint detections, and lesser peaks."""
@@ -107,4 +116,6 @@ def first_plan(tasks: Tasks, catalogue: Catalogue, samples_count: bool) -> Plan:
     floored = [kind for kind in shares if snr_floor(tasks.observation, kind)]
     work = [Task(log_share_above_floor, kind, catalogue.noise) for kind in floored]
     shares |= zip(floored, tasks.all("normalising the prior", work), strict=True)
-    return Plan(catalogue, samples_count, shares)
+    plan = Plan(catalogue, samples_count, shares)
+    trials = [Task(outgrows_basis, catalogue.sources[i], catalogue.noise) for i in plan.loud]
+    return replace(plan, wide=tuple(compress(plan.loud, tasks.all("reduced bases", trials))))
