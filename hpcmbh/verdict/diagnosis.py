@@ -101,7 +101,9 @@ def rival_burst(fit: Fit, detectable: float) -> Rival | None:
     # chi-squared of one degree exceeds x. If neither fits, as with harmonics, the chirp stands.
     if max(pulse, ring) > explained + max(threshold(1, 2 * fit.chance), _MOST * left):
         return Rival(float(max(pulse, ring)) ** 0.5, glitch=bool(pulse > ring))
-    return Rival((explained + left) ** 0.5, glitch=False) if left > _MOST_LEFT * explained else None
+    # A search takes about a detectable amount from any excess of noise, so that does not count.
+    outshone = left > _MOST_LEFT * max(explained - detectable, 0)
+    return Rival((explained + left) ** 0.5, glitch=False) if outshone else None
 
 
 def residual_pixels(fit: Fit, residual_snr: float) -> np.ndarray:
