@@ -71,22 +71,27 @@ def _drawn(name, index, *changes):
     return make
 
 
-def _flawed(flaw, on_merger):
+def _flawed(flaw, case=None, lead=300):
+    """Spoil noise, or a case's data ``lead`` seconds before its merger."""
+
     def make():
-        stream, truths, case = noisy_stream(1), [], cases.tdi(300, 6 * DAY)
-        if on_merger:
+        stream, truths = noisy_stream(1), []
+        if case:
             job = case.scaled()
             job["data"] |= {"cadence": 5, "noise": "none"}
             signal, truths = simulate_job(resolve(job)[0])
             stream = dataclasses.replace(stream, strain=stream.strain + signal.strain)
-        return blind_job(), spoilt(stream, flaw, 4.2 * DAY - 300), truths
+        return blind_job(), spoilt(stream, flaw, 4.2 * DAY - lead), truths
 
-    return Case(make, warning="poor-fit" if on_merger else FLAWS[flaw][1])
+    return Case(make, warning="poor-fit" if case else FLAWS[flaw][1])
 
 
 SET = {name: Case(_simulated(own)) for name, own in cases.CASES.items() if name not in _LARGE}
-SET |= {f"noise with the flaw '{flaw}'": _flawed(flaw, False) for flaw in FLAWS}
-SET |= {f"a merger with the flaw '{flaw}'": _flawed(flaw, True) for flaw in ("kick", "zeros")}
+SET |= {f"noise with the flaw '{flaw}'": _flawed(flaw) for flaw in FLAWS}
+_LOUD = cases.tdi(300, 6 * DAY)
+_LIGHT = cases.tdi(86, 6 * DAY, total_mass=6.56e5, mass_ratio=0.44, chi_1=-0.26, chi_2=0.66)
+SET |= {f"a merger with the flaw '{flaw}'": _flawed(flaw, _LOUD) for flaw in ("kick", "zeros")}
+SET |= {"a gain that falls before a merger": _flawed("quieter", _LIGHT, 2500)}
 SET |= {f"case B's false sky {i}": Case(_drawn("case-b", i)) for i in (1, 3, 4, 19, 21, 28, 34)}
 SET |= {
     "a comb of side peaks": Case(_simulated(cases.tdi(800, total_mass=4.3e5, mass_ratio=0.06))),

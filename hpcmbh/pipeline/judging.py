@@ -23,6 +23,7 @@ from hpcmbh.verdict.diagnosis import burst_pixels, diagnose, residual_pixels, ri
 from hpcmbh.verdict.fits import Fit
 from hpcmbh.verdict.flaws import Event
 from hpcmbh.verdict.judge import Suspicions, Verdict, chance_of_each
+from hpcmbh.verdict.levels import level_change
 from hpcmbh.verdict.residual import Residual
 
 # A month is checked with so much of the next, which lets a change of level show from both sides.
@@ -39,6 +40,7 @@ class Vetted(NamedTuple):
     """A source's ``snr`` and ln L in the noise measured where it lives, and a poor fit's ``cause``.
 
     ``boxes`` say where its residual lies. A ``burst`` that fits better may be a sure ``glitch``.
+    The source is ``disturbed`` if the data's level changes while it is loud.
     """
 
     snr: float
@@ -47,6 +49,7 @@ class Vetted(NamedTuple):
     boxes: np.ndarray
     burst: Event | None = None
     glitch: bool = False
+    disturbed: bool = False
 
 
 class _Part:
@@ -145,7 +148,13 @@ def vet(
         burst = Event(fit.time, *span, rival.snr)
         return Vetted(*facts, plane.boxes(burst_pixels(fit)), burst, rival.glitch)
     pixels = residual_pixels(fit, diagnosis.residual_snr) if diagnosis.cause else fit.zones[-1]
-    return Vetted(*facts, plane.boxes(pixels))
+    return Vetted(*facts, plane.boxes(pixels), disturbed=_spans_level_change(fit))
+
+
+def _spans_level_change(fit: Fit) -> bool:
+    change = level_change(fit.residual, np.zeros_like(fit.zones[-1]), fit.chance)
+    times = fit.residual.plane.times[fit.zones[-1]]
+    return bool(change and times.min(initial=np.inf) < change.time < times.max(initial=-np.inf))
 
 
 def refuse_wrong_curve(observation: Observation, sources: Sequence[Source], unfound: float) -> None:

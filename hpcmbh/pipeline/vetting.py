@@ -106,8 +106,9 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
 def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
     """Drop the unvetted detections that are still only bursts, or only what an earlier fit leaves.
 
-    A third sign of that, beside `duplicate_signs`, is that the earlier one is a poor fit even
-    with the later beside it. Real pairs seldom show two.
+    A third sign of that, beside `duplicate_signs`, is that the model cannot hold for the earlier
+    one: it is a poor fit even with the later beside it, or the data's gain may have changed along
+    its chirp. Real pairs seldom show two.
     """
     detections, false = catalogue.detections, []
     doubtful = [i for i, own in enumerate(detections) if own.cause and not own.vetted]
@@ -120,7 +121,7 @@ def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
             signs := duplicate_signs(catalogue, earlier, later)
         ):
             host, remnant = _vet(tasks, catalogue, [earlier, later])
-            if signs + bool(host.cause) >= 2:
+            if signs + bool(host.cause or host.disturbed) >= 2:
                 catalogue = _with_remnant(tasks, catalogue, earlier, later, remnant)
                 false.append(later)
     checked = tuple(replace(own, vetted=True) for own in catalogue.detections)
