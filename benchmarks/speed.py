@@ -15,7 +15,7 @@ from measuring import ONE_SOURCE, PHENOMD, WHITE_DWARF, Measured, microseconds
 from hpcmbh.campaign.launcher import one_thread
 from hpcmbh.likelihood.model import Member, Model
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
-from hpcmbh.search.annealer import fits
+from hpcmbh.sampling.quadratic import fits
 from hpcmbh.search.schedules import SearchChain
 
 PAPER_STEPS = 30_000
@@ -43,7 +43,7 @@ def search():
         multirate(a.observation, Segment("mbhb"), Residual([], a.catalogue.noise)),
         a.catalogue.sources[0],
     )
-    model, position = Model([Member.multirate(tiles, 0.0)]), tiles.prior.position(best.shape)
+    model, position = Model([Member.multirate(tiles, tiles.prior, 0.0)]), tiles.prior.position(best.shape)
     inverse_psd = tiles.product.inverse_psd(np.fft.rfftfreq(65536, a.stream.cadence))
     exact = numpy_f_statistic.f_statistic(
         best.parameters(), a.stream.times, a.stream.strain, inverse_psd, 65536

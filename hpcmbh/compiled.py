@@ -119,6 +119,18 @@ The caller keeps the array alive: Numba frees a local array after its last menti
 """
 
 
+@intrinsic
+def _address_of(_typing: Any, target: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(target), generate
+
+
+address_of = cast(Callable[[Struct], int], _address_of)
+"""In compiled code, return the address of a record, which `viewer` turns back into it."""
+
+
 def _cast(kind: Any) -> Callable[[int], Any]:
     @intrinsic
     def reinterpret(_typing: Any, _address: Any) -> Any:

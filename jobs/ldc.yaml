@@ -5,7 +5,7 @@ detector: lisa
 noise: estimate
 sources:
   mbhb:
-    waveform: phenomd
+    waveform: auto
     count: [0, 50]
     prior:
       total_mass: [1e5, 5e7]

@@ -31,11 +31,11 @@ def _focus(context, group, sources, count, skip):
 
 def _evaluate(context, group, u, quadratic):
     table = doubles(context)
-    for i in range(20):
-        quadratic[i] = table[i]
-    total = table[20]
-    for peak in range(int(table[21])):
-        at = 22 + 5 * peak
+    for i in range(int(table[2])):
+        quadratic[i] = table[3 + 5 * int(table[1]) + i]
+    total = table[0]
+    for peak in range(int(table[1])):
+        at = 3 + 5 * peak
         turn = (u[2] - table[at + 2] + math.pi) % TAU - math.pi
         distance = (u[0] - table[at]) ** 2 + (u[1] - table[at + 1]) ** 2 + turn**2
         total += table[at + 4] * math.exp(-distance / (2 * table[at + 3] ** 2))
@@ -49,7 +49,7 @@ def analytic_target(
     """Each peak is (x, y, angle, width, evidence); the floor adds to their evidences."""
     heights = [(*peak[:4], peak[4] * TAU / peak[0] / (TAU * peak[3] ** 2) ** 1.5) for peak in peaks]
     amplitudes = np.zeros(20) if quadratic is None else quadratic
-    table = np.concatenate([amplitudes, [floor, len(peaks)], np.ravel(heights)])
+    table = np.concatenate([[floor, len(peaks), len(amplitudes)], np.ravel(heights), amplitudes])
     width = min((peak[3] for peak in peaks), default=0.3)
     group = t.Group(
         count=count,

@@ -31,8 +31,8 @@ def noisy_stream(seed, confusion=False):
 
 def blind_job(*overrides, noise=None):
     """Return the shipped job for such a stream, with its noise estimated unless that is stated."""
-    data = "data={duration: 6 d, cadence: 5}"
-    job = resolve("ldc", overrides=[data, f"noise={noise or 'sangria'}", *overrides])[0]
+    data, plain = "data={duration: 6 d, cadence: 5}", "sources.mbhb.waveform=phenomd"
+    job = resolve("ldc", overrides=[data, f"noise={noise or 'sangria'}", plain, *overrides])[0]
     job.noise.curve = job.noise.curve if noise else "estimate"
     return job
 

@@ -12,7 +12,7 @@ from hpcmbh.data.noise_estimate import estimate_noise
 from hpcmbh.data.stream import Stream
 from hpcmbh.job.resolve import resolve
 from hpcmbh.likelihood.heterodyne import heterodyned
-from hpcmbh.likelihood.model import Member, Model, quadratics, source_at
+from hpcmbh.likelihood.model import Member, Model, row_of, source_at
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME
@@ -21,8 +21,8 @@ from hpcmbh.pipeline.errors import untrained
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
 from hpcmbh.sampling.chain import Chain
+from hpcmbh.sampling.quadratic import fits, log_likelihoods
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE, Amplitudes
-from hpcmbh.search.annealer import fits
 from hpcmbh.search.modes import plateau
 from hpcmbh.simulation.simulate import simulate_job
 
@@ -31,6 +31,8 @@ TDI = {
     "noise": "sangria",
     "data": {"start": 4e6, "duration": "12 d", "cadence": 10},
 }
+NO_SOURCES = np.zeros((0, SOURCE_SIZE))
+MERGERS = {"prior": {"total_mass": [2e5, 3e7]}}
 LINES = {"count": 1, "prior": {"frequency": [1e-3, 3e-3]}}
 JOBS = {
     "pn2": ("case-a", "mbhb"),
@@ -40,7 +42,8 @@ JOBS = {
         {"data": {"duration": "0.3 yr"}, "sources": {"mbhb": {"count": 0}, "dwd": LINES}},
         "dwd",
     ),
-    "phenomd": (TDI | {"sources": {"mbhb": {"prior": {"total_mass": [2e5, 3e7]}}}}, "mbhb"),
+    "phenomd": (TDI | {"sources": {"mbhb": MERGERS}}, "mbhb"),
+    "phenomhm": (TDI | {"sources": {"mbhb": MERGERS | {"waveform": "phenomhm"}}}, "mbhb"),
     "drifting": (TDI | {"sources": {"mbhb": {"count": 0}, "dwd": LINES}}, "dwd"),
 }
 
@@ -68,18 +71,12 @@ def drawn(observation, prior, rng, snr):
             return source
 
 
-def row_of(prior, source, group=0):
-    row = np.zeros(SOURCE_SIZE)
-    row[GROUP], row[AMPLITUDES:POWER] = group, source.amplitudes
-    row[POSITION : POSITION + prior.dimension] = prior.position(source.shape)
-    return row
-
-
-def terms(model, row, others=None):
+def terms(model, row, others=NO_SOURCES):
     """Return (d|h), (h|h) and the offset, as the fast likelihood has them."""
-    quadratic = quadratics(model, int(row[GROUP]), row[None, POSITION:AMPLITUDES], others)[0]
-    a = row[AMPLITUDES:POWER]
-    return a @ quadratic[:4], a @ quadratic[4:20].reshape(4, 4) @ a, quadratic[20]
+    rows = np.tile(row, (3, 1))
+    rows[:, AMPLITUDES:POWER] *= [[1], [2], [3]]
+    values = log_likelihoods(model, rows, int(row[GROUP]), others)
+    return np.linalg.solve([[n, -n * n / 2, 1] for n in (1, 2, 3)], values)
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -87,7 +84,7 @@ def test_the_multirate_likelihood_follows_the_exact_inner_products_across_the_pr
     observation, prior = noise_only(name)
     product, rng = observation.product(Noise()), np.random.default_rng(1)
     tiles = whole(observation, prior.waveform.kind)
-    model, errors = Model([Member.multirate(tiles, 0.0, count=(0, 2))]), []
+    model, errors = Model([Member.multirate(tiles, tiles.prior, 0.0, count=(0, 2))]), []
     for _ in range(30):
         source = drawn(observation, prior, rng, 1.0)
         row = row_of(prior, source)
@@ -106,8 +103,10 @@ def test_reduced_bases_give_the_exact_likelihood_of_two_overlapping_loud_sources
     first = drawn(quiet, prior, rng, 150.0)
     while not prior.allows_scale(first):
         first = drawn(quiet, prior, rng, 150.0)
+    turned = {"inclination": np.pi - first.parameters()["inclination"], "psi": 0.3}
     nudge = np.array([0, 0, 0, 0, 3000.0, 2e-7, 0, 0.3, 0]) * (first.shape != 0)
-    sources = [first, Source(first.waveform, first.shape + nudge, first.amplitudes[::-1].copy())]
+    sources = [first, Source.from_parameters(first.waveform, first.parameters() | turned)]
+    sources[1].shape[:] = first.shape + nudge
     strain = quiet.stream.strain + quiet.grid.series(sources)
     observation = Observation(quiet.job, dataclasses.replace(quiet.stream, strain=strain))
     block = Block(sources, Noise(), [0, 1])
@@ -142,7 +141,7 @@ def test_draws_that_a_basis_cannot_represent_are_found_however_few(coarse):
     assert list(untrained(observation, block, roqs, draws)) == [0] * coarse
 
 
-@pytest.mark.parametrize("name", ["pn2", "phenomd"])
+@pytest.mark.parametrize("name", ["pn2", "phenomd", "phenomhm"])
 def test_heterodyned_data_give_the_exact_products_of_signals_near_their_reference(name):
     quiet, prior = noise_only(name)
     product, rng, errors = quiet.product(Noise()), np.random.default_rng(11), []
@@ -152,13 +151,13 @@ def test_heterodyned_data_give_the_exact_products_of_signals_near_their_referenc
         observation = Observation(quiet.job, dataclasses.replace(quiet.stream, strain=strain))
         rule, values = heterodyned(whole(observation), reference)
         other = dataclasses.replace(reference, shape=reference.shape * [1.0001, *[1] * 6, 0.9, 0.9])
-        signal, exact = other.analytic(quiet.grid.settings, rule.points, 2), quiet.spectrum(other)
-        fast = np.sum(values * signal).real, np.sum(rule.weights * abs(signal) ** 2)
+        signal, exact = rule.values(quiet.grid, other), quiet.spectrum(other)
+        fast = np.sum(values * signal).real, rule.power(signal)
         errors.append(np.subtract(fast, [product(observation.data, exact), product(exact, exact)]))
     assert np.all(np.quantile(np.abs(errors), 0.8, axis=0) < 0.03 * 100**2)
 
 
-@pytest.mark.parametrize("name", ["pn2", "phenomd"])
+@pytest.mark.parametrize("name", ["pn2", "phenomd", "phenomhm"])
 def test_masked_samples_count_for_nothing_and_a_signal_is_windowed_around_them(name):
     quiet, prior = noise_only(name)
     stream, source = quiet.stream, drawn(quiet, prior, np.random.default_rng(12), 100.0)
@@ -231,7 +230,7 @@ def test_tiles_make_no_false_peak_of_noise_anywhere_in_a_wide_prior(noise, caden
     job = resolve({"noise": noise, "data": data, "sources": {"mbhb": {"prior": ranges}}})[0]
     observation = Observation(job, simulate_job(job)[0]).part(-np.inf, np.inf, sharp)
     tiles, count = whole(observation), 10_000
-    model = Model([Member.multirate(tiles, 1e-5, amplitudes=Amplitudes.MAXIMISE_ALL)])
+    model = Model([Member.multirate(tiles, tiles.prior, 1e-5, amplitudes=Amplitudes.MAXIMISE_ALL)])
     highest = fits(model, tiles.prior.draw(np.random.default_rng(7), count))[0].max()
     assert 2 * highest < stats.chi2(4).isf(1e-4 / count)
 
@@ -243,7 +242,7 @@ def test_tiles_count_a_chirps_beat_with_its_alias_in_its_power_and_in_its_neighb
     )[0]
     observation, rng = Observation(job, simulate_job(job)[0]), np.random.default_rng(8)
     tiles = whole(observation)
-    model = Model([Member.multirate(tiles, 1e-5)])
+    model = Model([Member.multirate(tiles, tiles.prior, 1e-5)])
     for _ in range(60):
         row = row_of(tiles.prior, drawn(observation, tiles.prior, rng, 1.0))
         (alone, power, _), beside = terms(model, row), terms(model, row, row[None])[0]

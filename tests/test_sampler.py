@@ -9,13 +9,13 @@ from scipy.special import logsumexp
 
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.pn2 import PN2
-from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import log_evidence, log_mean
 from hpcmbh.sampling.importance import Effort, fit_by_importance
 from hpcmbh.sampling.ladder import Ladder, Round, first_temperatures, run_here, swap
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.moves import Move, set_covariance, set_mixture, set_weights
+from hpcmbh.sampling.quadratic import fits
 from hpcmbh.sampling.rung import around, blend, chain_with, first_proposals
 from hpcmbh.sampling.target import AMPLITUDES, COUNT, POSITION, POWER, Amplitudes, sources_of
 
@@ -177,8 +177,8 @@ def test_a_narrow_or_distant_prior_on_the_scale_is_sampled_exactly_and_well(name
         variance + weights @ weights
     )
 
-    best = np.zeros((1, 4))
-    fit_within(np.zeros(1, SCRATCH), scale, np.append(quadratic, 0.0)[None], best)
+    held = analytic_target(quadratic=quadratic, form=Amplitudes.MAXIMISE_WITHIN, scale=scale)
+    best = fits(held, np.full((1, 3), 0.5))[1][:, AMPLITUDES:POWER].copy()
     assert scale[0] <= np.sqrt(abs(best.view(complex))).sum() ** 2 <= scale[1]
     value = best[0] @ (quadratic[:4] - quadratic[4:].reshape(4, 4) @ best[0] / 2)
     assert value > logs.max() - 0.1

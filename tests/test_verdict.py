@@ -18,6 +18,7 @@ from hpcmbh.physics.pn2 import PN2
 from hpcmbh.pipeline import review
 from hpcmbh.pipeline.analysis import analyse
 from hpcmbh.pipeline.blocks import Block
+from hpcmbh.pipeline.judging import vet
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.posterior import reference_likelihood
 from hpcmbh.pipeline.segments import noise_here
@@ -90,6 +91,16 @@ def test_two_mergers_an_hour_apart_are_two_good_fits():
     other = BINARY | {"chirp_mass": 2e6, "coalescence_time": 203_600, "ecliptic_longitude": 4.0}
     sources, warnings = searched(with_signals(noisy_stream(4), (BINARY, 2, 1), (other, 2, 0.5)))
     assert [source["fit"] for source in sources] == ["good", "good"] and not warnings
+
+
+@pytest.mark.parametrize(("fall", "disturbed"), [(0.0, False), (0.3, True)])
+def test_a_source_is_disturbed_if_the_gain_changes_along_its_chirp(fall, disturbed):
+    binary = BINARY | {"chirp_mass": 3e5, "luminosity_distance": 2e5}
+    stream = with_signals(noisy_stream(7), (binary, 2, 1))
+    gain = 1 - fall * (stream.times > binary["coalescence_time"] - 2e4)
+    observation = Observation(blind_job(), dataclasses.replace(stream, strain=stream.strain * gain))
+    sources = [Source.from_parameters(PHENOMD, binary)]
+    assert vet(observation, sources, 0, noise_here(observation, sources), 30).disturbed == disturbed
 
 
 def test_louder_noise_gives_no_binaries():

@@ -180,7 +180,7 @@ class Conductor:
         if self.stream is not None:
             results = pipeline.analyse(self.job, self.stream, runner, self.until)
             try:
-                truths = pipeline.listed(self.job, self.stream, results.get("noise", {}))
+                truths = pipeline.listed(self.job, self.stream, results)
             except InputError as error:
                 runner.say(f"{error}; the results are not compared with it")
                 truths = []

@@ -15,6 +15,7 @@ from hpcmbh.data.stream import Stream
 from hpcmbh.digest import digest
 from hpcmbh.errors import InputError
 from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.job.waveforms import AUTO
 from hpcmbh.physics import registry
 from hpcmbh.physics.waveform import Waveform
 from hpcmbh.store.files import CAMPAIGN, SEGMENTS, task_folders
@@ -48,7 +49,11 @@ def _plug_ins(job: Job) -> dict[str, str]:
     if isinstance(job.data, Simulation):
         used |= {(injection.kind, injection.waveform) for injection in job.data.injections}
     built_in = [value for value in vars(registry).values() if isinstance(value, Waveform)]
-    waveforms = [registry.find_waveform(kind, name, job.detector) for kind, name in sorted(used)]
+    waveforms = [
+        registry.find_waveform(kind, name, job.detector)
+        for kind, name in sorted(used)
+        if name != AUTO
+    ]
     own = [waveform for waveform in waveforms if waveform not in built_in]
     return {"your own waveforms": f"code {digest(_code(own))}"} if own else {}
 
@@ -61,6 +66,8 @@ def manifest_of(job: Job, stream: Stream | None, until: str | None) -> Manifest:
         inputs["data"] = _digest(axes.encode(), np.ascontiguousarray(stream.strain))
         if stream.null is not None:
             inputs[_NULL] = _digest(np.ascontiguousarray(stream.null))
+        if stream.waveform and job.sources.mbhb.waveform == AUTO:
+            inputs["data (waveform)"] = stream.waveform
     if job.noise.file is not None:
         inputs["noise.file"] = _digest(job.noise.file.read_bytes())
     return Manifest(job.model_dump(mode="json"), inputs | _plug_ins(job), until or "")

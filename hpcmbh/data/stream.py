@@ -36,6 +36,7 @@ class Stream:
     it is never fitted; it serves to tell the instrument's disturbances from signals.
     ``mission_epoch``, if it is known, is the time at which LISA is at ecliptic longitude 0.
     ``mask``, if there is one, is false at each sample that is to be ignored, which must be finite.
+    ``waveform`` names the model of the black holes in it, if its own description does.
     """
 
     start: float
@@ -46,6 +47,7 @@ class Stream:
     null: np.ndarray | None = None
     mission_epoch: float | None = None
     mask: np.ndarray | None = None
+    waveform: str | None = None
 
     @property
     def size(self) -> int:

@@ -5,6 +5,7 @@ from hpcmbh.data.stream import Stream
 from hpcmbh.job.defaults import TDI_CURVES, end_frequency, time_grid, total_mass_of
 from hpcmbh.job.schema import KINDS, Injection, Job, Simulation
 from hpcmbh.job.section import Key, Mistake
+from hpcmbh.job.waveforms import fitted_waveform
 from hpcmbh.physics.constants import YEAR
 
 _STRAIN_CURVES = ("lisa-2007", "mldc")
@@ -33,10 +34,17 @@ def check_consistency(job: Job, stream: Stream | None) -> None:
         raise Mistake(("sources",), "there is nothing to fit; let one count go above 0")
     if job.sources.mbhb.count[1]:
         prior = job.sources.mbhb.prior["coalescence_time"]
+        _check_harmonics(job)
         _check_merger(prior, grid, ("sources", "mbhb", "prior", "coalescence_time"))
     if job.sources.dwd.count[1]:
         top = job.sources.dwd.prior["frequency"][1]
         _check_frequency(top, grid, ("sources", "dwd", "prior", "frequency"))
+
+
+def _check_harmonics(job: Job) -> None:
+    if fitted_waveform(job, "mbhb").harmonics and job.sample.method == "maximised":
+        problem = "the amplitudes can be maximised over only for the (2, 2) harmonic alone"
+        raise Mistake(("sample", "method"), f"{problem}; use full, or a waveform such as phenomd")
 
 
 def _check_noise(job: Job) -> None:

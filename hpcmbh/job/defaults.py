@@ -1,7 +1,7 @@
 """The defaults that depend on the data, or on other keys."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,15 @@ from hpcmbh.errors import InputError
 from hpcmbh.job.parameters import ORIENTATION, chirp_fraction
 from hpcmbh.job.schema import KINDS, WIDENABLE, Injection, Job, Population, Simulation
 from hpcmbh.job.section import Key, Mistake
+from hpcmbh.job.waveforms import (
+    AUTO,
+    WITH_HARMONICS,
+    WITHOUT_HARMONICS,
+    fitted_waveform,
+    injected_waveform,
+)
 from hpcmbh.physics.constants import SOLAR_MASS_SECONDS
-from hpcmbh.physics.registry import CHANNELS, WAVEFORMS, find_waveform
+from hpcmbh.physics.registry import CHANNELS, WAVEFORMS
 from hpcmbh.physics.waveform import Waveform
 
 Range = tuple[float, float]
@@ -67,12 +74,13 @@ def time_grid(job: Job, stream: Stream | None) -> Stream | Simulation:
     return grid
 
 
-def waveform_of(job: Job, kind: str, name: str, key: Key) -> Waveform:
-    """Find a waveform that ``key`` names."""
+def _found(key: Key, find: Callable[[], Waveform]) -> Waveform:
+    """Find a waveform, and blame what is wrong with it on the section that ``key`` names."""
     try:
-        return find_waveform(kind, name, job.detector)
+        return find()
     except InputError as error:
-        raise Mistake((*key, "waveform"), str(error)) from None
+        name = "harmonics" if "has the harmonics" in str(error) else "waveform"
+        raise Mistake((*key, name), str(error)) from None
 
 
 def end_frequency(total_mass: float, velocity_squared: float) -> float:
@@ -95,6 +103,8 @@ def _detector(job: Job, stream: Stream | None) -> str:
     if job.noise.curve in TDI_CURVES or job.tdi_generation:
         return "lisa"
     named = {job.sources.mbhb.waveform, job.sources.dwd.waveform} - {""}
+    if AUTO in named:
+        return "lisa"
     for detector in CHANNELS:
         if named <= {waveform.name for waveform in WAVEFORMS if detector in waveform.detectors}:
             return detector
@@ -138,6 +148,11 @@ def _fill_population(job: Job, kind: str) -> None:
     drawn = isinstance(job.data, Simulation) and job.data.draw
     if not population.states("min_snr") and population.count[0] < population.count[1] and not drawn:
         population.min_snr = MIN_SNR
+    if job.detector == "lisa" and kind == "mbhb" and population.waveform in ("", AUTO):
+        if population.harmonics:
+            population.waveform = WITH_HARMONICS
+        elif job.sample.method == "maximised":  # the paper's shortcut holds for (2, 2) alone
+            population.waveform = WITHOUT_HARMONICS
     population.waveform = population.waveform or _WAVEFORMS[job.detector][kind]
 
 
@@ -156,8 +171,12 @@ def _refuse_others(given: list[str], names: list[str], waveform: Waveform, key: 
 
 
 def _fill_injection(job: Job, injection: Injection, key: Key) -> None:
-    injection.waveform = injection.waveform or job.sources.of(injection.kind).waveform
-    waveform = waveform_of(job, injection.kind, injection.waveform, key)
+    if not injection.waveform:
+        population = job.sources.of(injection.kind)
+        fitted = _found(("sources", injection.kind), lambda: fitted_waveform(job, injection.kind))
+        injection.waveform = fitted.name
+        injection.harmonics = injection.harmonics or population.harmonics
+    waveform = _found(key, lambda: injected_waveform(job, injection))
     names = [*_names(waveform), *ORIENTATION]
     # Two masses fix the chirp mass of a waveform that has no use for their ratio.
     _refuse_others([n for n in injection.parameters if n != "mass_ratio"], names, waveform, key)
@@ -169,13 +188,24 @@ def _fill_injection(job: Job, injection: Injection, key: Key) -> None:
     injection.parameters = {name: values[name] for name in names}
 
 
+def _highest_order(job: Job) -> int:
+    """Return the highest m among the harmonics that a simulation injects or fits."""
+    assert isinstance(job.data, Simulation)
+    waveforms = [injected_waveform(job, own) for own in job.data.injections]
+    waveforms.append(_found(("sources", "mbhb"), lambda: fitted_waveform(job, "mbhb")))
+    return max(order for waveform in waveforms for _, order in waveform.modes)
+
+
 def resolving_cadence(job: Job, sources: Sequence[Mapping[str, float]]) -> float:
     """Return a round cadence in s that resolves some sources, and a simulation's white dwarfs."""
     assert isinstance(job.data, Simulation)
     # By x = 0.16 a tapered inspiral has faded. A ringdown reaches M f = 0.15, which is x = 0.6.
     last, dwd = 0.6 if job.detector == "lisa" else 0.16, job.sources.dwd
+    overtone = _highest_order(job) / 2
     top = [
-        1.25 * own["frequency"] if "frequency" in own else end_frequency(_total_mass(own), last)
+        1.25 * own["frequency"]
+        if "frequency" in own
+        else overtone * end_frequency(_total_mass(own), last)
         for own in sources
     ]
     if dwd.count[1]:
@@ -204,7 +234,7 @@ def _least_chirp_mass(population: Population) -> float:
 
 def _fill_prior(job: Job, kind: str, grid: Stream | Simulation) -> None:
     population, key = job.sources.of(kind), ("sources", kind)
-    waveform = waveform_of(job, kind, population.waveform, key)
+    waveform = _found(key, lambda: fitted_waveform(job, kind))
     names, given = _names(waveform), population.prior
     if {"total_mass", "chirp_mass"} <= given.keys():
         raise Mistake((*key, "prior", "chirp_mass"), "give total_mass or chirp_mass, not both")

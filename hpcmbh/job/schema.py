@@ -52,6 +52,7 @@ class Injection(Section):
 
     kind: Kind = "mbhb"
     waveform: str = ""  # suits the data
+    harmonics: list[Integer] | None = None
     parameters: dict[str, float]
 
     @classmethod
@@ -101,6 +102,7 @@ class Population(Section):
     """The sources of one kind that may be in the data."""
 
     waveform: str = ""  # suits the data
+    harmonics: list[Integer] | None = None
     count: tuple[int, int] = (0, 0)  # suits the data
     min_snr: Number = Field(default=0.0, ge=0, le=1e6)  # suits the data
     prior: dict[str, tuple[float, float]] = {}  # suits the data

@@ -4,11 +4,14 @@ Two signals near each other share their carrier, which cancels in their product.
 with stationary-phase weights gives their inner product, to a percent or so of their *difference*.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
+from hpcmbh.likelihood.grid import Grid
+from hpcmbh.likelihood.rules import coherence
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import AXIS_END, SHAPE_NAMES
 from hpcmbh.priors.prior import Prior
@@ -20,39 +23,77 @@ _STEPS = dict(
 _SPREAD_CYCLES = 40
 
 
-class Quadrature(NamedTuple):
-    """Points along a waveform's axis, and weights: (a|b) = Re sum(weights a conj(b))."""
+class Rule(NamedTuple):
+    """Points along a waveform's axis, and weights by pair of harmonics and point.
+
+    (a|b) = Re sum(weights[j, k] a_j conj(b_k)), where a_j is the harmonic j of a.
+    """
 
     points: np.ndarray
     weights: np.ndarray
 
+    def values(self, grid: Grid, source: Source) -> np.ndarray:
+        """Return a source at the points, by harmonic, then any leading axis, and channel."""
+        parts = source.harmonics[: len(self.weights)]
+        return np.array([own.analytic(grid.settings, self.points, grid.channels) for own in parts])
 
-def coarse_quadrature(
-    product: InnerProduct, source: Source, count: int, margin: int = 0
-) -> Quadrature:
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        """Return the sum over j of ``weights[j, k] * values[j]``."""
+        return np.asarray(np.einsum("jkp,j...p->k...p", self.weights, values))
+
+    def power(self, values: np.ndarray) -> np.ndarray:
+        """Return the squared SNR of some `values`."""
+        return np.asarray(np.sum((values.conj() * self.weighted(values)).real, axis=(0, -2, -1)))
+
+
+def coarse_power(product: InnerProduct, source: Source, count: int) -> float:
+    """Return a source's squared SNR, from about ``count`` points."""
+    rule = rule_for(product, source, count)
+    return float(rule.power(rule.values(product.grid, source)))
+
+
+def _band(grid: Grid, source: Source) -> tuple[float, float]:
+    """Return the frequencies between which a frequency-domain harmonic is in the data."""
+    end = source.waveform.coefficients(source.shape, grid.settings)[AXIS_END]
+    knots = np.geomspace(grid.band[0], max(min(end, grid.band[1]), 1.01 * grid.band[0]), 48)
+    # A slow inspiral crosses only a narrow part of the band while the data last.
+    times = source.waveform.rows(source.shape, grid.settings, knots, 2)[1]
+    early = np.cumprod(times + _SPREAD_CYCLES / knots < grid.start).sum()
+    late = np.cumprod(times[::-1] - _SPREAD_CYCLES / knots[::-1] > grid.end).sum()
+    first = min(max(early - 1, 0), len(knots) - 2)
+    return knots[first], knots[max(min(len(knots) - late, len(knots) - 1), first + 1)]
+
+
+def _along_frequency(product: InnerProduct, harmonics: Sequence[Source], count: int) -> Rule:
+    """Spread an equal share of the points evenly in ln f over each harmonic's band."""
+    grid = product.grid
+    lows, highs = np.log([_band(grid, own) for own in harmonics]).T
+    knots = np.sort([*lows, *highs])
+    below = np.clip((knots[:, None] - lows) / (highs - lows), 0, 1).mean(axis=1)
+    logs = np.interp((np.arange(count) + 0.5) / count, below, knots)[:, None]
+    points = np.exp(logs[:, 0])
+    spans = points / count / np.mean(((logs >= lows) & (logs <= highs)) / (highs - lows), axis=1)
+    times = np.array([s.waveform.rows(s.shape, grid.settings, points, 2)[1] for s in harmonics])
+    # What comes some cycles outside the data still leaks in, and nodes must follow it.
+    outside = np.maximum(grid.start - times, times - grid.end)
+    leak = 0.25 / (1 + (2 * np.pi * points * outside) ** 2) * (outside > 0)
+    roots = np.sqrt(np.maximum(grid.window_power(times, points), leak))
+    weights = roots * roots[:, None] * (4 * spans * product.inverse_psd(points))
+    if len(harmonics) > 1:
+        weights *= coherence.py_func(spans * (times - times[:, None]))  # type: ignore[attr-defined]
+    return Rule(points, weights)
+
+
+def rule_for(product: InnerProduct, source: Source, count: int, margin: int = 0) -> Rule:
     """Return about ``count`` points that suit a source, crowded where it changes fastest.
 
-    In time, its last samples and ``margin`` more on either side of its end are all included.
+    In time, its last samples and ``margin`` more on either side of its end are all included, and
+    only its (2, 2) harmonic counts.
     """
     grid, waveform = product.grid, source.waveform
-    end = waveform.coefficients(source.shape, grid.settings)[AXIS_END]
     if waveform.axis == "frequency":
-        low, high = grid.band[0], max(min(end, grid.band[1]), 1.01 * grid.band[0])
-        knots = np.geomspace(low, high, 48)
-        # A slow inspiral crosses only a narrow part of the band while the data last.
-        times = waveform.rows(source.shape, grid.settings, knots, 2)[1]
-        early = np.cumprod(times + _SPREAD_CYCLES / knots < grid.start).sum()
-        late = np.cumprod(times[::-1] - _SPREAD_CYCLES / knots[::-1] > grid.end).sum()
-        first = min(max(early - 1, 0), len(knots) - 2)
-        low, high = knots[first], knots[max(min(len(knots) - late, len(knots) - 1), first + 1)]
-        points = low * (high / low) ** ((np.arange(count) + 0.5) / count)
-        times = waveform.rows(source.shape, grid.settings, points, 2)[1]
-        spans = 4 * points * np.log(high / low) / count
-        # What comes some cycles outside the data still leaks in, and nodes must follow it.
-        outside = np.maximum(grid.start - times, times - grid.end)
-        leak = 0.25 / (1 + (2 * np.pi * points * outside) ** 2) * (outside > 0)
-        power = np.maximum(grid.window_power(times, points), leak)
-        return Quadrature(points, spans * product.inverse_psd(points) * power)
+        return _along_frequency(product, source.harmonics, count)
+    end = waveform.coefficients(source.shape, grid.settings)[AXIS_END]
     last = int(np.clip((end - grid.start) / grid.cadence + margin, 1, grid.size - 1))
     back = np.linspace(0, last, count)
     if np.isfinite(end):
@@ -67,7 +108,7 @@ def coarse_quadrature(
     spans = np.diff(grid.exposure[whole] + grid.exposure[np.ceil(edges).astype(int)]) / 2
     frequencies = waveform.rows(source.shape, grid.settings, points)[1]
     inverse_psd = product.inverse_psd(np.minimum(frequencies, 0.499 / grid.cadence))
-    return Quadrature(points, grid.cadence * spans * inverse_psd)
+    return Rule(points, (grid.cadence * spans * inverse_psd)[None, None])
 
 
 def stencil(prior: Prior, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,26 +126,28 @@ def curvature(
     prior: Prior,
     position: np.ndarray,
     amplitudes: np.ndarray,
-    rule: Quadrature | None = None,
+    azimuth: float,
+    rule: Rule | None = None,
 ) -> np.ndarray:
-    """Return the Fisher matrix of a position, with the four amplitudes projected out.
+    """Return the Fisher matrix of a position, with the distance and orientation projected out.
 
-    A ``rule`` that suits the source saves making one.
+    It only shapes steps, so it leaves out the products between harmonics. A ``rule`` that suits the
+    source saves making one.
     """
-    dimension, grid = prior.dimension, product.grid
-    positions, steps = stencil(prior, position)
-    positions = np.vstack([positions, positions[-1]])
-    both = np.vstack([np.tile(amplitudes, (2 * dimension, 1)), [[1, 0, 0, 0], [0, 0, 1, 0]]])
-    sources = prior.source(positions, both)
-    rule = rule or coarse_quadrature(
-        product, Source(prior.waveform, sources.shape[-1], amplitudes), 96
-    )
-    values = sources.analytic(grid.settings, rule.points, grid.channels) * np.sqrt(rule.weights)
-    values = values.reshape(len(values), -1)
-    slopes = (values[:dimension] - values[dimension:-2]) / (2 * steps[:, None])
-    for _ in range(2):  # Gram-Schmidt against B_R, and then B_L
-        basis, values = values[-1], values[:-1]
-        basis = basis / max(np.linalg.norm(basis), 1e-300)
-        slopes -= np.outer(slopes @ basis.conj(), basis)
-        values[-1] -= np.vdot(basis, values[-1]) * basis
-    return np.asarray((slopes @ slopes.conj().T).real)
+    dimension, grid, (positions, steps) = prior.dimension, product.grid, stencil(prior, position)
+    shapes = prior.inspect(np.vstack([positions, np.tile(positions[-1], (3, 1))]))[0]
+    source = prior.source(positions[-1], amplitudes, azimuth)
+    rule, parts = rule or rule_for(product, source, 96), []
+    for k, (own, free) in enumerate(zip(source.harmonics, source.slopes, strict=True)):
+        both = np.vstack([np.tile(own.amplitudes, (2 * dimension, 1)), free])
+        values = Source(own.waveform, shapes, both).analytic(
+            grid.settings, rule.points, grid.channels
+        )
+        parts.append((values * np.sqrt(rule.weights[k, k])).reshape(len(values), -1))
+    values = np.hstack(parts).view(float)
+    slopes = (values[:dimension] - values[dimension:-4]) / (2 * steps[:, None])
+    rows = np.vstack([slopes, values[-4:]])
+    for _ in range(4):  # Gram-Schmidt, since the slopes' products would lose too many digits
+        basis, rows = rows[-1], rows[:-1]
+        rows -= np.outer(rows @ basis / max(basis @ basis, 1e-300), basis)
+    return np.asarray(rows @ rows.T)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.merged import whitener
-from hpcmbh.physics.harmonics import harmonics_of
+from hpcmbh.likelihood.merged import MergedBins
 from hpcmbh.physics.names import derived
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import CHIRP_MASS, ETA, Waveform
@@ -44,12 +43,12 @@ class Fisher(NamedTuple):
         return np.asarray(self.covariance / np.outer(errors, errors))
 
 
-def _harmonics(waveform: Waveform, parameters: Mapping[str, float]) -> list[Source]:
+def _source(waveform: Waveform, parameters: Mapping[str, float]) -> Source:
     """Build a source whose masses are set by the chirp mass and the reduced mass."""
-    harmonics = harmonics_of(waveform, parameters)
-    for shape in (own.shape for own in harmonics if "reduced_mass" in parameters):
-        shape[ETA] = (parameters["reduced_mass"] / shape[CHIRP_MASS]) ** 2.5
-    return harmonics
+    source = Source.from_parameters(waveform, parameters)
+    if "reduced_mass" in parameters:
+        source.shape[ETA] = (parameters["reduced_mass"] / source.shape[CHIRP_MASS]) ** 2.5
+    return source
 
 
 def fisher_matrix(
@@ -62,12 +61,11 @@ def fisher_matrix(
     if "reduced_mass" in centre:  # leave room for a step below eta = 1/4
         largest = centre["chirp_mass"] * 0.25**0.4 * (1 - 1e-6)
         centre["reduced_mass"] = min(centre["reduced_mass"], largest)
-    whitened, slopes = whitener(product, _harmonics(waveform, centre)), []
+    bins, slopes = MergedBins(product, _source(waveform, centre)), []
     for name in names:
         step = _RELATIVE_STEPS.get(name, 0) * centre[name] or _STEPS.get(name, _ANGLE_STEP)
         after, before = centre[name] + step, centre[name] - step
-        slope = whitened(_harmonics(waveform, centre | {name: after}))
-        slope -= whitened(_harmonics(waveform, centre | {name: before}))
-        slope /= after - before
-        slopes.append(slope.ravel().view(float))
-    return Fisher(tuple(names), np.array([[a @ b for b in slopes] for a in slopes]))
+        slope = bins.harmonics(_source(waveform, centre | {name: after}))
+        slope -= bins.harmonics(_source(waveform, centre | {name: before}))
+        slopes.append(slope / (after - before))
+    return Fisher(tuple(names), bins.products(np.array(slopes)))

@@ -156,16 +156,15 @@ class Grid:
             band = slice(first, min(first + PIECE, total))
             values = np.zeros((len(sources), self.channels, band.stop - first), complex)
             for source, head, end, own in zip(sources, heads, ends, values, strict=True):
-                # Beyond its end may lie a merger that came after the data.
                 if head.shape[1] < (stop := min(band.stop, end)) and first < stop:
-                    self._fill(source, self.frequencies[first:stop], own[:, : stop - first])
+                    self._fill(source, self.frequencies[first:stop], own)
                 own[:, : max(head.shape[1] - first, 0)] = head[:, band]
             yield band, values
 
     def series(self, sources: list[Source]) -> np.ndarray:
         """Return the sum of some sources at each sample, without the window."""
         total = np.zeros((self.channels, self.size))
-        spectral = [source for source in sources if source.waveform.axis == "frequency"]
+        spectral = [own for s in sources if s.waveform.axis == "frequency" for own in s.harmonics]
         for source in sources:
             if source.waveform.axis == "time":
                 total += source.analytic(self.settings, self.times, self.channels).real
@@ -185,11 +184,19 @@ class Grid:
     # through time. Only its lowest frequencies reach an edge, unless it merges near one.
 
     def _fill(self, source: Source, frequencies: np.ndarray, out: np.ndarray) -> None:
-        """Fill ``out`` with a frequency-domain source as it is, timed from the data's start."""
-        fill_spectrum(source, self.settings, frequencies, self.start, out)
+        """Fill a zeroed ``out`` with a frequency-domain source, timed from the data's start."""
+        for index, harmonic in enumerate(source.harmonics):
+            # Beyond its end may lie a merger that came after the data.
+            stop = self._bins_within(harmonic, frequencies)
+            own = np.empty((len(out), stop), complex) if index else out[:, :stop]
+            fill_spectrum(harmonic, self.settings, frequencies[:stop], self.start, own)
+            if index:
+                out[:, :stop] += own
 
     def _bins_within(self, source: Source, frequencies: np.ndarray) -> int:
         """Count the frequencies below a source's end, or below where `_doubled` has faded it."""
+        if source.azimuth is not None:
+            return max(self._bins_within(own, frequencies) for own in source.harmonics)
         end = source.waveform.coefficients(source.shape, self.settings)[AXIS_END]
         if source.shape[COALESCENCE_TIME] > self.end:
             knots = np.geomspace(self.band[0], max(end, self.band[0]), 100)
@@ -208,7 +215,7 @@ class Grid:
         return (self._arrival(source, frequencies) - self.start) / (self.length * self.cadence)
 
     def _doubled(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
-        """Return the part of a source that fits a period of twice the padded length."""
+        """Return the part of one harmonic that fits a period of twice the padded length."""
         knots = np.geomspace(frequencies[0], frequencies[-1], 100)
         outer = abs(self._periods(source, knots) - 0.5) > 0.8
         faded = frequencies[
@@ -216,7 +223,7 @@ class Grid:
         ]
         fade = sine_ramp((1.2 - abs(self._periods(source, faded) - 0.5)) / 0.4)
         values = np.empty((self.channels, len(frequencies)), complex)
-        self._fill(source, frequencies, values)
+        fill_spectrum(source, self.settings, frequencies, self.start, values)
         values[:, : len(faded)] *= fade
         lowest = frequencies[: np.searchsorted(frequencies, self.band[0])]
         values[:, : len(lowest)] *= sine_ramp(2 * lowest / self.band[0] - 0.5)
@@ -224,6 +231,8 @@ class Grid:
 
     def edge_frequency(self, source: Source) -> float:
         """Return the frequency above which a frequency-domain source stays clear of every ramp."""
+        if source.azimuth is not None:
+            return max(map(self.edge_frequency, source.harmonics))
         knots = np.geomspace(*self.band, 100)
         knots = knots[: self._bins_within(source, knots) + 2]
         times = self._arrival(source, knots)
@@ -242,14 +251,15 @@ class Grid:
     ) -> np.ndarray:
         """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`."""
         out = np.zeros((self.channels, count), complex)
-        stop = min(self._bins_within(source, self.frequencies), count)
-        self._fill(source, self.frequencies[:stop], out[:, :stop])
+        self._fill(source, self.frequencies[:count], out)
         out = out[channels]
         trip = _round_trip(self, split)
         size, touched = len(trip.window), len(trip.kept)
         to_time, back = plan("irfft", (size + 1,), complex), plan("rfft", (size,), float)
-        rows = self._doubled(source, trip.frequencies)[channels]
-        for row, spectrum in zip(rows, out, strict=True):
+        first, *others = (
+            self._doubled(own, trip.frequencies)[channels] for own in source.harmonics
+        )
+        for row, spectrum in zip(sum(others, first), out, strict=True):
             to_time.input_array[:] = 0
             np.multiply(row, trip.sent, out=to_time.input_array[1 : len(row) + 1])
             np.multiply(to_time()[:size], trip.window, out=back.input_array)

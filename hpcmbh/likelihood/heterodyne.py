@@ -7,7 +7,7 @@ likelihood's time. It is good to about a percent, which serves a search (Cornish
 import numpy as np
 
 from hpcmbh.compiled import jit, scaled, sincos, times
-from hpcmbh.likelihood.coarse import Quadrature, coarse_quadrature
+from hpcmbh.likelihood.coarse import Rule, rule_for
 from hpcmbh.likelihood.multirate import Multirate
 from hpcmbh.physics.parameters import Source
 
@@ -33,32 +33,41 @@ def _bin(
     return sums
 
 
-def heterodyned(data: Multirate, reference: Source) -> tuple[Quadrature, np.ndarray]:
-    """Return a quadrature, and each channel's values v such that (d|h) = Re sum(v h) on it."""
-    grid, product = data.product.grid, data.product
-    points, weights = coarse_quadrature(product, reference, _POINTS, margin=8)
-    power = np.cumsum(weights * np.sum(abs(reference.analytic(grid.settings, points, 2)) ** 2, 0))
-    first = min(int(np.searchsorted(power, _NEGLIGIBLE_POWER * power[-1])), len(points) - 2)
-    points, weights = points[first:], weights[first:]
-    along_time = reference.waveform.axis == "time"
-    axis = grid.times if along_time else data.frequencies
-    inside = slice(np.searchsorted(axis, points[0]), np.searchsorted(axis, points[-1], "right"))
-    axis = axis[inside]
+def _binned(data: Multirate, reference: Source, points: np.ndarray, inside: slice) -> np.ndarray:
+    """Return one harmonic's values, from the samples or bins ``inside`` the points."""
+    grid, along_time = data.product.grid, reference.waveform.axis == "time"
+    axis = (grid.times if along_time else data.frequencies)[inside]
     fine, coarse = (
         reference.waveform.rows(reference.shape, grid.settings, own, 1)[0] for own in (axis, points)
     )
     if along_time:
         values = data.series[:, inside].astype(np.complex64)
     else:
-        values, spacing = data.filtered[:, inside].conj(), data.frequencies[1]
-        values *= 2 * spacing
+        values = data.filtered[:, inside].conj()
+        values *= 2 * data.frequencies[1]
         fine += 2 * np.pi * grid.start * axis
-        # The noise may have lines between the points, so its inverse is summed as the data are.
-        inverse = np.diff(data.cumulative_weight[inside.start : inside.stop + 1])
-        sums = _bin(axis, (inverse / inverse.max())[None].astype(np.complex64), 0 * axis, points)[
-            0
-        ].real
-        sums *= inverse.max()
-        spans = np.gradient(points) * product.inverse_psd(points)
-        weights = weights * np.divide(spacing * sums, spans, out=0 * spans, where=spans > 0)
-    return Quadrature(points, weights), _bin(axis, values, fine, points) * np.exp(-1j * coarse)
+    return np.asarray(_bin(axis, values, fine, points) * np.exp(-1j * coarse))
+
+
+def _noise_correction(data: Multirate, points: np.ndarray, inside: slice) -> np.ndarray:
+    """The noise may have lines between the points, so its inverse is summed as the data are."""
+    axis = data.frequencies[inside]
+    inverse = np.diff(data.cumulative_weight[inside.start : inside.stop + 1])
+    sums = _bin(axis, (inverse / inverse.max())[None].astype(np.complex64), 0 * axis, points)[0]
+    spans = np.gradient(points) * data.product.inverse_psd(points) / inverse.max()
+    return np.asarray(np.divide(data.frequencies[1] * sums.real, spans, 0 * spans, where=spans > 0))
+
+
+def heterodyned(data: Multirate, reference: Source) -> tuple[Rule, np.ndarray]:
+    """Return a rule, and values v by harmonic and channel such that (d|h) = Re sum(v h) on it."""
+    grid, along_time = data.product.grid, reference.waveform.axis == "time"
+    rule = rule_for(data.product, reference, _POINTS, margin=8)
+    values = rule.values(grid, reference)
+    power = np.cumsum(np.einsum("kkp,kcp->p", rule.weights, abs(values) ** 2))
+    first = min(int(np.searchsorted(power, _NEGLIGIBLE_POWER * power[-1])), len(power) - 2)
+    points, weights = rule.points[first:], rule.weights[..., first:]
+    axis = grid.times if along_time else data.frequencies
+    inside = slice(np.searchsorted(axis, points[0]), np.searchsorted(axis, points[-1], "right"))
+    weights = weights if along_time else weights * _noise_correction(data, points, inside)
+    binned = [_binned(data, own, points, inside) for own in reference.harmonics]
+    return Rule(points, weights), np.array(binned)

@@ -12,84 +12,61 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hpcmbh.compiled import jit, location, pointer
-from hpcmbh.likelihood.coarse import Quadrature, coarse_quadrature, curvature
+from hpcmbh.compiled import location
+from hpcmbh.likelihood.coarse import Rule, curvature, rule_for
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model_kernels import COARSE, MEMBER, MULTIRATE, REDUCED_ORDER, addresses
 from hpcmbh.likelihood.multirate import Multirate
+from hpcmbh.likelihood.nodes import NODES
 from hpcmbh.likelihood.quadrature import NEIGHBOUR_SIZE
-from hpcmbh.likelihood.reduced_order import NODES, RoqWeights
+from hpcmbh.likelihood.reduced_order import RoqWeights
 from hpcmbh.physics.parameters import Source
 from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.target import (
     AMPLITUDES,
-    LINEAR,
-    OFFSET,
+    AZIMUTH,
     POSITION,
     POWER,
-    QUADRATIC_SIZE,
     SOURCE_SIZE,
-    SQUARE,
     Amplitudes,
     Functions,
     Group,
     Target,
     UnknownLevel,
-    call_evaluate,
-    call_focus,
+    quadratic_size,
 )
 
-
-@jit
-def _quadratics(
-    f: Functions, group: int, positions: np.ndarray, others: np.ndarray, out: np.ndarray
-) -> None:
-    call_focus(f.focus, f.context, group, pointer(others, 0), len(others), -1)
-    for row in range(len(positions)):
-        position, quadratic = pointer(positions[row], 0), pointer(out[row], 0)
-        call_evaluate(f.evaluate, f.context, group, position, quadratic)
-
-
-def quadratics(
-    target: Target, group: int, positions: np.ndarray, others: np.ndarray | None = None
-) -> np.ndarray:
-    """Return the quadratic at each row of positions, given some other sources."""
-    out = np.empty((len(positions), QUADRATIC_SIZE))
-    others = np.zeros((0, SOURCE_SIZE)) if others is None else np.ascontiguousarray(others)
-    _quadratics(target.functions, group, np.ascontiguousarray(positions), others, out)
-    return out
-
-
-def log_likelihoods(target: Target, rows: np.ndarray) -> np.ndarray:
-    """Return the ln L of each row by itself, as a source of the first group."""
-    values, a = quadratics(target, 0, rows[:, POSITION:AMPLITUDES]), rows[:, AMPLITUDES:POWER]
-    pulls = (
-        values[:, LINEAR:SQUARE]
-        - np.einsum("kij,kj->ki", values[:, SQUARE:OFFSET].reshape(-1, 4, 4), a) / 2
-    )
-    return np.asarray(values[:, OFFSET] + np.einsum("ki,ki->k", pulls, a))
+# A signal's distance from another needs no more points than the first. Each point of one with
+# harmonics costs six times as much, and the second still gives that distance to a tenth.
+_ZERO_NOISE_POINTS = 128, 64
 
 
 def source_at(prior: Prior, rows: np.ndarray) -> Source:
     """Return the physical source in one of the sampler's rows, or many."""
-    return prior.source(rows[..., POSITION:AMPLITUDES], rows[..., AMPLITUDES:POWER])
+    position, amplitudes = rows[..., POSITION:AMPLITUDES], rows[..., AMPLITUDES:POWER]
+    return prior.source(position, amplitudes, rows[..., AZIMUTH][()])
+
+
+def row_of(prior: Prior, source: Source) -> np.ndarray:
+    """Undo `source_at` for one source. The row's group and power are left at zero."""
+    row = np.zeros(SOURCE_SIZE)
+    row[POSITION : POSITION + prior.dimension] = prior.position(source.shape)
+    row[AMPLITUDES:POWER], row[AZIMUTH] = source.amplitudes, source.azimuth or 0.0
+    return row
 
 
 class Member:
     """One group of a model. ``facts`` are any of Group's fields that differ from the defaults."""
 
     def __init__(
-        self,
-        product: InnerProduct,
-        prior: Prior,
-        role: int,
-        rule: Quadrature | None,
-        **facts: object,
+        self, product: InnerProduct, prior: Prior, role: int, rule: Rule | None, **facts: object
     ) -> None:
         self.record = np.zeros((), MEMBER)
         self.record["role"], self.record["prior"] = role, prior.record[0]
         self.record["bounds"] = [[-np.inf], [np.inf]]
-        self._arrays: list[object] = []
+        weights, self._arrays = prior.waveform.weights, list[object]()
+        self.record["quadratic_size"] = quadratic_size(len(weights))
+        self.record["table"][: weights.size] = weights.ravel()
         by_distance = prior.waveform.scale_name == "luminosity_distance"
         usual = Group(
             count=(1, 1),
@@ -98,9 +75,10 @@ class Member:
             amplitudes=Amplitudes.UNIFORM_DISTANCE if by_distance else Amplitudes.UNIFORM_SCALE,
             scale=prior.scale,
             curvature=lambda row: curvature(
-                product, prior, row[POSITION:], row[AMPLITUDES:POWER], rule
+                product, prior, row[POSITION:], row[AMPLITUDES:POWER], row[AZIMUTH], rule
             ),
             symmetries=prior.sky_modes,
+            weights=weights,
         )
         self.group = dataclasses.replace(usual, **facts)  # type: ignore[arg-type]
 
@@ -111,27 +89,26 @@ class Member:
         return location(array)
 
     @classmethod
-    def multirate(cls, data: Multirate, negligible: float, **facts: object) -> Member:
+    def multirate(cls, data: Multirate, prior: Prior, negligible: float, **facts: object) -> Member:
         """Make a group that roams the prior. Signals may lose a ``negligible`` share of power."""
-        member = cls(data.product, data.prior, MULTIRATE, None, **facts)
+        member = cls(data.product, prior, MULTIRATE, None, **facts)
         member._arrays.append(data)
         member.record["tiling"] = data.tiling[0]
         member.record["tiling"]["negligible"] = negligible
-        member.record["neighbours"] = member.hold(np.zeros((member.group.count[1], NEIGHBOUR_SIZE)))
+        room = member.group.count[1] * len(prior.waveform.parts)
+        member.record["neighbours"] = member.hold(np.zeros((room, NEIGHBOUR_SIZE)))
         return member
 
     @classmethod
     def coarse(
-        cls,
-        product: InnerProduct,
-        prior: Prior,
-        rule: Quadrature,
-        data: np.ndarray,
-        **facts: object,
+        cls, product: InnerProduct, prior: Prior, rule: Rule, data: np.ndarray, **facts: object
     ) -> Member:
-        """Make a source on a quadrature, with (d|h) = Re sum(data h) over it and the channels."""
+        """Make a source on a rule, with (d|h) = Re sum(data h) by harmonic, channel and point."""
         member = cls(product, prior, COARSE, rule, **facts)
-        rows = [*rule, data[0].real, data[0].imag, data[-1].real, data[-1].imag]
+        rows = [rule.points]
+        for k, own in enumerate(data):
+            rows += [rule.weights[k, k], own[0].real, own[0].imag, own[-1].real, own[-1].imag]
+            rows += list(rule.weights[k, :k])
         member.record["rule"] = member.hold(np.array(rows))
         member.record["rule_size"] = len(rule.points)
         return member
@@ -141,10 +118,10 @@ class Member:
         cls, product: InnerProduct, prior: Prior, signal: Source, **facts: object
     ) -> Member:
         """Make a source whose ln L is minus half its squared distance from ``signal``."""
-        rule, grid = coarse_quadrature(product, signal, 128, margin=8), product.grid
-        values = signal.analytic(grid.settings, rule.points, grid.channels)
-        member = cls.coarse(product, prior, rule, rule.weights * values.conj(), **facts)
-        member.record["offset"] = -np.sum(rule.weights * abs(values) ** 2) / 2
+        rule = rule_for(product, signal, _ZERO_NOISE_POINTS[signal.azimuth is not None], margin=8)
+        values = rule.values(product.grid, signal)
+        member = cls.coarse(product, prior, rule, rule.weighted(values).conj(), **facts)
+        member.record["offset"] = -rule.power(values) / 2
         return member
 
     @classmethod
@@ -153,24 +130,23 @@ class Member:
     ) -> Member:
         """Make a source that stays near a reference."""
         member, record = cls(product, prior, REDUCED_ORDER, None, **facts), np.zeros((), NODES)
-        spare = len(roq.factor) % 4
-        size = len(roq.factor) + spare
-        factor = np.pad(roq.factor, (0, spare))
-        whitened = roq.centre @ roq.factor.T
+        size, edges = len(roq.gram), 2 * np.cumsum([0, *roq.counts])
+        # G is this, which is upper triangular in blocks of four, plus its transpose.
+        blocks = np.arange(size) // 4
+        upper = roq.gram * np.heaviside(blocks - blocks[:, None], 0.5)
 
         def by_column(rows: np.ndarray) -> int:
-            return member.hold(np.pad(rows.T, ((0, spare), (0, 4 - len(rows)))))
+            return member.hold(np.pad(rows.T, ((0, 0), (0, 4 - len(rows)))))
 
-        record["count"], record["size"] = len(roq.nodes), size
-        record["points"], record["linear"] = (
-            member.hold(roq.nodes),
-            member.hold(np.zeros(4 * size)),
-        )
-        record["factor"] = member.hold(factor.reshape(-1, 4, size).transpose(0, 2, 1))
-        record["values"], record["mapped"] = (member.hold(np.zeros(8 * size)) for _ in range(2))
-        member.record["nodes"], member.record["centre_power"] = (record, np.sum(whitened**2))
+        record["size"], record["edges"][: len(edges)] = size, edges
+        record["points"] = member.hold(roq.nodes)
+        record["upper"] = member.hold(upper.reshape(-1, 4, size).transpose(0, 2, 1))
+        for name, columns in ("linear", 4), ("values", 8), ("mapped", 8):
+            record[name] = member.hold(np.zeros(columns * size))
+        pulled = roq.centre @ roq.gram
+        member.record["nodes"], member.record["centre_power"] = record, np.sum(pulled * roq.centre)
         member.record["bounds"][:, : prior.dimension] = roq.bounds
-        member.record["alone"] = by_column(roq.pull + whitened @ roq.factor)
+        member.record["alone"] = by_column(roq.pull + pulled)
         member.record["centre"] = by_column(roq.centre)
         member.record["change"] = member.hold(np.zeros(2 * size))
         return member
@@ -188,7 +164,6 @@ class Model(Target):
         # Addresses are below 2^53, so a table of doubles holds them exactly.
         table = np.zeros((len(members), len(members)))
         for (first, second), matrix in (couplings or {}).items():
-            matrix = np.pad(matrix, [(0, size % 4) for size in matrix.shape])
             table[first, second] = members[first].hold(matrix)
             table[second, first] = members[first].hold(matrix.T)
         records = np.array([member.record for member in members])

@@ -6,13 +6,15 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, address, doubles, inline, internal, pointer, viewer
-from hpcmbh.likelihood.quadrature import BUFFER_SIZE, NEIGHBOUR_SIZE, sum_rule, sum_tiles
-from hpcmbh.likelihood.reduced_order import NODES, fill_values, sum_nodes
+from hpcmbh.likelihood.nodes import NODES, fill_values, sum_nodes
+from hpcmbh.likelihood.quadrature import NEIGHBOUR_SIZE, own_power, sum_tiles
+from hpcmbh.likelihood.rules import RULE_BUFFER_SIZE, sum_crossings, sum_rule
 from hpcmbh.likelihood.tiling import TILING
+from hpcmbh.physics.harmonics import MAX_HARMONICS, ROW_SIZE
 from hpcmbh.physics.waveform import COEFFICIENT_COUNT, call_prepare
 from hpcmbh.priors.coordinates import PRIOR, decode, from_unit, log_prior
+from hpcmbh.sampling.quadratic import fill_linear
 from hpcmbh.sampling.target import (
-    AMPLITUDES,
     DRAW,
     EVALUATE,
     FOCUS,
@@ -21,8 +23,8 @@ from hpcmbh.sampling.target import (
     MAX_DIMENSION,
     OFFSET,
     POSITION,
-    QUADRATIC_SIZE,
     SOURCE_SIZE,
+    own_quadratic,
 )
 
 MULTIRATE, REDUCED_ORDER, COARSE = range(3)
@@ -33,22 +35,34 @@ MEMBER = np.dtype(
         ("tiling", TILING),
         ("nodes", NODES),
         *((name, "i8") for name in ("rule", "rule_size", "neighbours", "neighbour_count")),
+        ("quadratic_size", "i8"),
+        ("table", "f8", MAX_HARMONICS * ROW_SIZE),
+        ("amplitudes", "f8", 4 * MAX_HARMONICS),
         *((name, "i8") for name in ("alone", "centre", "couplings", "change")),
         *((name, "f8") for name in ("offset", "centre_power")),
         ("known", "f8", SOURCE_SIZE),
         ("bounds", "f8", (2, MAX_DIMENSION)),
-        ("coefficients", "f8", COEFFICIENT_COUNT),
-        ("work", "f8", BUFFER_SIZE),
+        ("coefficients", "f8", MAX_HARMONICS * COEFFICIENT_COUNT),
+        ("work", "f8", RULE_BUFFER_SIZE),
     ]
 )
 _STRIDE = MEMBER.itemsize
 _view = viewer(MEMBER)
 
 
-@inline
-def _prepare(prior: Struct, position: Pointer, coefficients: Pointer) -> None:
+@internal
+def _prepare(prior: Struct, position: Pointer, coefficients: Pointer, stride: int) -> None:
     decode(prior, position)
-    call_prepare(prior.prepare, pointer(prior.shape, 0), pointer(prior.settings, 0), coefficients)
+    shape, settings = pointer(prior.shape, 0), pointer(prior.settings, 0)
+    for k in range(prior.harmonics):
+        call_prepare(prior.prepare[k], shape, settings, pointer(coefficients, stride * k))
+
+
+@inline
+def _linear(member: Struct, source: Pointer) -> Pointer:
+    amplitudes = pointer(member.amplitudes, 0)
+    fill_linear(pointer(member.table, 0), member.prior.harmonics, source, amplitudes)
+    return amplitudes
 
 
 def _log_prior(context: int, group: int, position: Pointer) -> float:
@@ -71,17 +85,21 @@ def _evaluate(context: int, group: int, position: Pointer, out: Pointer) -> int:
         pointer(member.coefficients, 0),
         pointer(member.work, 0),
     )
-    for i in range(QUADRATIC_SIZE):
+    for i in range(member.quadratic_size):
         out[i] = 0.0
     out[OFFSET] = member.offset
-    _prepare(prior, position, coefficients)
+    _prepare(prior, position, coefficients, COEFFICIENT_COUNT)
     if member.role == REDUCED_ORDER:
         sum_nodes(prior, coefficients, member.nodes, work, out)
     elif member.role == COARSE:
         sum_rule(prior, coefficients, doubles(member.rule), member.rule_size, work, out)
     else:
         neighbours, count = doubles(member.neighbours), member.neighbour_count
-        sum_tiles(prior, coefficients, member.tiling, neighbours, count, work, out)
+        for k in range(prior.harmonics):
+            own, part = pointer(coefficients, COEFFICIENT_COUNT * k), own_quadratic(out, k)
+            sum_tiles(prior, k, own, member.tiling, neighbours, count, own_power(out), work, part)
+        if prior.harmonics > 1:
+            sum_crossings(prior, coefficients, member.tiling, work, out)
     return 0
 
 
@@ -95,15 +113,17 @@ def _find_change(member: Struct, source: Pointer) -> None:
     if same:
         return
     coefficients = pointer(member.coefficients, 0)
-    _prepare(member.prior, pointer(source, POSITION), coefficients)
+    _prepare(member.prior, pointer(source, POSITION), coefficients, COEFFICIENT_COUNT)
     fill_values(member.prior, coefficients, member.nodes, pointer(member.work, 0))
     values, size = doubles(member.nodes.values), member.nodes.size
-    for channel in range(member.prior.channels):
-        for j in range(size):
-            value = -doubles(member.centre)[4 * j + channel]
-            for i in range(4):
-                value += values[8 * j + 4 * channel + i] * source[AMPLITUDES + i]
-            doubles(member.change)[channel * size + j] = value
+    amplitudes, edges = _linear(member, source), member.nodes.edges
+    for k in range(member.prior.harmonics):
+        for channel in range(member.prior.channels):
+            for j in range(edges[k], edges[k + 1]):
+                value = -doubles(member.centre)[4 * j + channel]
+                for i in range(4):
+                    value += values[8 * j + 4 * channel + i] * amplitudes[4 * k + i]
+                doubles(member.change)[channel * size + j] = value
 
 
 @internal
@@ -131,10 +151,11 @@ def _focus(context: int, group: int, sources: Pointer, count: int, skip: int) ->
             continue
         if member.role == MULTIRATE and index == group:
             entry = pointer(doubles(member.neighbours), NEIGHBOUR_SIZE * member.neighbour_count)
-            _prepare(member.prior, pointer(source, POSITION), entry)
-            for i in range(4):
-                entry[COEFFICIENT_COUNT + i] = source[AMPLITUDES + i]
-            member.neighbour_count += 1
+            _prepare(member.prior, pointer(source, POSITION), entry, NEIGHBOUR_SIZE)
+            amplitudes = _linear(member, source)
+            for i in range(4 * member.prior.harmonics):
+                entry[NEIGHBOUR_SIZE * (i >> 2) + COEFFICIENT_COUNT + (i & 3)] = amplitudes[i]
+            member.neighbour_count += member.prior.harmonics
         elif member.role == REDUCED_ORDER and doubles(member.couplings)[index]:
             other = _view(context + _STRIDE * index)
             _find_change(other, source)

@@ -33,9 +33,9 @@ def _survey(
     """Widen each level's ``reach`` (two tiles, two samples) to hold these shapes' pieces."""
     tiling, prior, coefficients = tilings[0], priors[0], pointer(buffer, 0)
     for shape in shapes:
-        call_prepare(prior.prepare, pointer(shape, 0), pointer(prior.settings, 0), coefficients)
-        begin(tiling, prior.follow, coefficients)
-        while next_piece(tiling, prior.follow, coefficients):
+        call_prepare(prior.prepare[0], pointer(shape, 0), pointer(prior.settings, 0), coefficients)
+        begin(tiling, prior.follow[0], coefficients)
+        while next_piece(tiling, prior.follow[0], coefficients):
             own, (first, last) = reach[tiling.level], piece_samples(tiling)
             own[0], own[1] = min(own[0], tiling.tile), max(own[1], tiling.tile)
             own[2], own[3] = min(own[2], first), max(own[3], last)
@@ -120,6 +120,7 @@ class Multirate:
     def tiling(self) -> np.ndarray:
         """The TILING record. The tiles are made on first use, since a scan needs none."""
         self._record = self._layout(self._levels)
+        self._record["cumulative"] = location(self.cumulative_weight)
         self._fill_table()
         self._find_reach()
         for level in range(self._levels):

@@ -1,7 +1,7 @@
 """The F-statistic's N and M as weighted sums over points (Cornish & Porter, Eqs. 35 and 36).
 
 N is the sum of ``data * B``, and M that of ``weight * B conj(B)``, which is the stationary-phase
-approximation. The points come from tiles, or from a fixed rule.
+approximation. The points come from tiles here, and from a fixed rule in `rules`.
 """
 
 import math
@@ -24,31 +24,29 @@ from hpcmbh.physics.waveform import (
 )
 
 # The work buffer goes on with a row of weights, four of data, another source's rows, and six sums.
-_WEIGHT = WORK_SIZE
-_DATA = _WEIGHT + CHUNK
+WEIGHT = WORK_SIZE
+_DATA = WEIGHT + CHUNK
 _OTHER = _DATA + 4 * CHUNK
 _BEATS = _OTHER + WORK_SIZE
 BUFFER_SIZE = _BEATS + 8
 
 NEIGHBOUR_SIZE = COEFFICIENT_COUNT + 4
-"""Another source of the same waveform is given as its coefficients, then its amplitudes."""
-
-RULE_ROWS = 6
-"""A fixed rule is a table with the rows: points, weights, and the four of data."""
+"""Each harmonic of another source is given as its coefficients, then its amplitudes."""
 
 # A quadratic is N, and then M row by row.
 _RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG = 4, 14, 6, 7
 
 
 @internal
-def _accumulate(work: Pointer, count: int, channels: int, out: Pointer) -> None:
+def accumulate(work: Pointer, count: int, channels: int, out: Pointer) -> None:
+    """Add the loaded rows' sums to N, and to the four numbers of M that `complete` reads."""
     n0 = n1 = n2 = n3 = right = left = mixed_real = mixed_imag = 0.0
     for channel in range(channels):
         basis = pointer(work, BASIS + 4 * CHUNK * channel)
         data = pointer(work, _DATA + 2 * CHUNK * channel)
         for j in range(count):
             a, b, c, d = (basis[j], basis[CHUNK + j], basis[2 * CHUNK + j], basis[3 * CHUNK + j])
-            real, imag, weight = data[j], data[CHUNK + j], work[_WEIGHT + j]
+            real, imag, weight = data[j], data[CHUNK + j], work[WEIGHT + j]
             n0 += real * a - imag * b
             n1 -= real * b + imag * a
             n2 += real * c - imag * d
@@ -68,7 +66,8 @@ def _accumulate(work: Pointer, count: int, channels: int, out: Pointer) -> None:
 
 
 @inline
-def _smoothstep(x: float) -> float:
+def smoothstep(x: float) -> float:
+    """Rise smoothly from 0 at or below 0, to 1 at or above 1."""
     x = min(max(x, 0.0), 1.0)
     return x * x * (3 - 2 * x)
 
@@ -77,7 +76,7 @@ def _smoothstep(x: float) -> float:
 def _resolved(tiling: Struct, apart: float) -> float:
     """Fade the product of two tracks, before they are so far apart as to alias in this tile."""
     closeness = 2.5 / tiling.rate[tiling.level] if tiling.level else 0.0
-    return _smoothstep(2 - closeness * abs(apart))
+    return smoothstep(2 - closeness * abs(apart))
 
 
 @internal
@@ -91,7 +90,7 @@ def _add_beats(tiling: Struct, work: Pointer, count: int, channels: int, beats: 
         basis = pointer(work, BASIS + 4 * CHUNK * channel)
         for j in range(count):
             a, b, c, d = (basis[j], basis[CHUNK + j], basis[2 * CHUNK + j], basis[3 * CHUNK + j])
-            weight = work[_WEIGHT + j] * _resolved(tiling, 2 * work[TRACK + j] - tiling.rate[0])
+            weight = work[WEIGHT + j] * _resolved(tiling, 2 * work[TRACK + j] - tiling.rate[0])
             s0 += weight * (a * a - b * b)
             s1 += weight * 2 * a * b
             s2 += weight * (c * c - d * d)
@@ -113,7 +112,7 @@ def _include_beats(beats: Pointer, out: Pointer) -> None:
 
 
 @inline
-def _complete(out: Pointer) -> None:
+def complete(out: Pointer) -> None:
     """Fill the real 4 x 4 matrix M from the four numbers of its Hermitian 2 x 2 form."""
     out[9], out[19] = out[_RIGHT], out[_LEFT]
     out[11] = out[12] = out[17] = out[_MIXED_REAL]
@@ -121,20 +120,10 @@ def _complete(out: Pointer) -> None:
     out[10] = out[13] = -out[_MIXED_IMAG]
 
 
-@internal
-def sum_rule(
-    prior: Struct, coefficients: Pointer, rule: Pointer, size: int, work: Pointer, out: Pointer
-) -> None:
-    """Add a signal's N and M on a fixed rule to a zeroed quadratic."""
-    for first in range(0, size, CHUNK):
-        count = min(CHUNK, size - first)
-        evaluate_chunk(prior.evaluate, coefficients, pointer(rule, first), count, work)
-        for row in range(RULE_ROWS - 1):
-            source, target = (pointer(rule, (row + 1) * size + first), _WEIGHT + row * CHUNK)
-            for j in range(count):
-                work[target + j] = source[j]
-        _accumulate(work, count, prior.channels, out)
-    _complete(out)
+@inline
+def own_power(out: Pointer) -> float:
+    """Return a harmonic's power at unit amplitudes, summed over both polarisations."""
+    return float(out[_RIGHT] + out[_LEFT])
 
 
 @internal
@@ -154,19 +143,19 @@ def _load(tiling: Struct, first: int, count: int, work: Pointer) -> None:
             place = abs(place - 2 * last * np.floor(place / (2 * last) + 0.5))
         place = min(max(place, 0.0), last)
         cell = np.uint32(place)
-        work[_WEIGHT + j] = table[cell] + (place - cell) * (table[cell + 1] - table[cell])
+        work[WEIGHT + j] = table[cell] + (place - cell) * (table[cell + 1] - table[cell])
     offset = first - tiling.first_sample[level]
     power = pointer(doubles(tiling.power[level]), offset)
     for j in range(count):
         point = work[POINTS + j]
-        late = _smoothstep((high - point) * fall + (fall > 1e29) * (high >= point))
-        fade = late * _smoothstep((point - low) * rise + (rise > 1e29))
+        late = smoothstep((high - point) * fall + (fall > 1e29) * (high >= point))
+        fade = late * smoothstep((point - low) * rise + (rise > 1e29))
         work[_OTHER + j] = fade
-        work[_WEIGHT + j] *= power[j] * fade * (1 + squared * (late - 1))
+        work[WEIGHT + j] *= power[j] * fade * (1 + squared * (late - 1))
     if level == 0 and not tiling.along_time:  # what lies far outside the data would wrap round
         for j in range(count):
             beyond = abs((work[TRACK + j] - track_origin) * rate / last - 0.5) - 0.5
-            work[_OTHER + j] *= _smoothstep((0.4 - beyond) / 0.25)
+            work[_OTHER + j] *= smoothstep((0.4 - beyond) / 0.25)
     stride = tiling.last_sample[level] - tiling.first_sample[level] + 9
     offset += 4 * stride * (tiling.tile - tiling.first_tile[level])
     for row in range(4):
@@ -192,14 +181,14 @@ def _meets(tiling: Struct, follow: int, neighbour: Pointer) -> bool:
 
 
 @internal
-def _subtract(prior: Struct, tiling: Struct, neighbour: Pointer, count: int, work: Pointer) -> None:
+def _subtract(evaluate: int, tiling: Struct, neighbour: Pointer, count: int, work: Pointer) -> None:
     """Take another source out of the loaded data, wherever the two tracks are close."""
     other, amplitudes = pointer(work, _OTHER), pointer(neighbour, COEFFICIENT_COUNT)
-    evaluate_chunk(prior.evaluate, neighbour, pointer(work, POINTS), count, other)
+    evaluate_chunk(evaluate, neighbour, pointer(work, POINTS), count, other)
     for j in range(count):
         ours, theirs = work[TRACK + j], other[TRACK + j]
-        direct = work[_WEIGHT + j] * _resolved(tiling, ours - theirs)
-        beat = work[_WEIGHT + j] * _resolved(tiling, ours + theirs - tiling.rate[0])
+        direct = work[WEIGHT + j] * _resolved(tiling, ours - theirs)
+        beat = work[WEIGHT + j] * _resolved(tiling, ours + theirs - tiling.rate[0])
         beat *= tiling.along_time
         for channel in range(2):
             real, imag = combined(other, BASIS + 4 * CHUNK * channel + j, amplitudes)
@@ -229,20 +218,26 @@ def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
 @internal
 def sum_tiles(
     prior: Struct,
+    harmonic: int,
     coefficients: Pointer,
     tiling: Struct,
     neighbours: Pointer,
     neighbour_count: int,
+    earlier_power: float,
     work: Pointer,
     out: Pointer,
 ) -> None:
-    """Add a signal's N and M to a zeroed quadratic, with some neighbours taken out of the data."""
-    begin(tiling, prior.follow, coefficients)
+    """Add a harmonic's N and M to a zeroed quadratic, with some neighbours taken out of the data.
+
+    What is negligible is measured against its own power and the ``earlier_power`` together.
+    """
+    follow = prior.follow[harmonic]
+    begin(tiling, follow, coefficients)
     earlier, beats = math.inf, pointer(work, _BEATS)
     for i in range(6):
         beats[i] = 0.0
-    while next_piece(tiling, prior.follow, coefficients):
-        before = out[_RIGHT] + out[_LEFT]
+    while next_piece(tiling, follow, coefficients):
+        before = own_power(out)
         start, last = piece_samples(tiling)
         spacing, origin = 1 / tiling.rate[tiling.level], tiling.axis_origin
         from_nyquist = abs(tiling.tile / 4 - tiling.rate[0] * spacing / 2)
@@ -251,21 +246,24 @@ def sum_tiles(
             count = min(CHUNK, (last + 8 - first) // 8 * 8)
             for j in range(count):
                 work[POINTS + j] = origin + spacing * (first + j)
-            call_evaluate(prior.evaluate, coefficients, work, count)
+            call_evaluate(prior.evaluate[harmonic], coefficients, work, count)
             _load(tiling, first, count, work)
             for other in range(neighbour_count):
                 neighbour = pointer(neighbours, other * NEIGHBOUR_SIZE)
-                if _meets(tiling, prior.follow, neighbour):
-                    _subtract(prior, tiling, neighbour, count, work)
-            _accumulate(work, count, prior.channels, out)
+                if _meets(tiling, prior.follow[other % prior.harmonics], neighbour):
+                    _subtract(
+                        prior.evaluate[other % prior.harmonics], tiling, neighbour, count, work
+                    )
+            accumulate(work, count, prior.channels, out)
             if beating:
                 _add_beats(tiling, work, count, prior.channels, beats)
-        added = out[_RIGHT] + out[_LEFT] - before
-        if max(added, earlier) < tiling.negligible * before:
+        added = own_power(out) - before
+        # A harmonic's first pieces are faint too, so it must have passed its loudest.
+        if max(added, earlier) < min(tiling.negligible * (before + earlier_power), before / 8):
             break
         earlier = added
-    caution = _caution(tiling, prior.follow, coefficients)
+    caution = _caution(tiling, follow, coefficients)
     for entry in (_RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG):
         out[entry] *= caution
-    _complete(out)
+    complete(out)
     _include_beats(beats, out)

@@ -1,6 +1,7 @@
 """The exact inner products of the few signals from which a reduced basis is made."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,19 +18,20 @@ def _quadratures(source: Source) -> tuple[Source, Source]:
 
 
 class Snapshots:
-    """One channel of each of some sources, and the same turned by a quarter cycle, whitened."""
+    """One channel of each of some signals, and the same turned by a quarter cycle, whitened.
+
+    ``picks`` has those signals and their channels, for each of the reference's harmonics.
+    """
 
     def __init__(
-        self, product: InnerProduct, reference: Source, sources: Source, channels: np.ndarray
+        self, product: InnerProduct, reference: Source, picks: Sequence[list[tuple[Source, int]]]
     ) -> None:
-        self._product, self._channels = product, channels
-        pairs = zip(sources.shape, sources.amplitudes, strict=True)
-        self._sources = [Source(sources.waveform, *pair) for pair in pairs]
-        self._bins = MergedBins(product, reference)
+        self._product, self._picks, self._bins = product, picks, MergedBins(product, reference)
         # Rounding is harmless here: it only makes G that of very slightly different signals.
-        self._rows = np.empty((len(channels), 2, self._bins.size), np.complex64)
-        for rows, source, channel in zip(self._rows, self._sources, channels, strict=True):
-            rows[:] = self._whitened(source, channel)
+        self._rows = [np.empty((2 * len(own), self._bins.size), np.complex64) for own in picks]
+        for rows, own in zip(self._rows, picks, strict=True):
+            for index, pick in enumerate(own):
+                rows[2 * index : 2 * index + 2] = self._whitened(*pick)
 
     def _whitened(self, source: Source, channel: int) -> np.ndarray:
         if source.waveform.axis == "time":
@@ -46,20 +48,18 @@ class Snapshots:
 
     def spectra(self) -> Iterator[np.ndarray]:
         """Yield each snapshot's two whole spectra."""
-        return map(self._spectra, self._sources, self._channels, strict=True)
-
-    def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield the whitened rows as real numbers in double precision, some columns at a time."""
-        rows = self._rows.reshape(-1, self._rows.shape[-1]).view(np.float32)
-        for first in range(0, rows.shape[1], _BLOCK):
-            columns = slice(first, first + _BLOCK)
-            yield columns, rows[:, columns].astype(float)
+        return itertools.starmap(self._spectra, itertools.chain(*self._picks))
 
     def gram(self) -> np.ndarray:
         """Return the inner products of all the rows with each other."""
-        return np.asarray(sum(block @ block.T for _, block in self._blocks()))
+        return self._bins.gram(self._rows)
 
     def correlate(self, spectra: np.ndarray) -> np.ndarray:
         """Return the inner product of each of ``spectra`` with each row."""
-        flat = self._bins.data(spectra).view(float)
-        return np.asarray(sum(flat[:, columns] @ block.T for columns, block in self._blocks()))
+        products = [np.zeros((len(spectra), len(rows))) for rows in self._rows]
+        for harmonic, rows in enumerate(self._rows):
+            seen = self._bins.data(spectra, harmonic).view(float)
+            for first in range(0, seen.shape[1], _BLOCK):
+                columns = slice(first, first + _BLOCK)
+                products[harmonic] += seen[:, columns] @ rows.view("f4")[:, columns].astype(float).T
+        return np.hstack(products)

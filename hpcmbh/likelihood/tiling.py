@@ -31,7 +31,7 @@ _EXIT_MARGIN = 8  # in units of sqrt(df/dt), which is how sharp a chirp's freque
 
 TILING = np.dtype(
     [
-        *((name, "i8") for name in ("levels", "along_time", "table", "table_size")),
+        *((name, "i8") for name in ("levels", "along_time", "table", "table_size", "cumulative")),
         *((name, "f8") for name in ("axis_origin", "axis_low", "axis_high")),
         *((name, "f8") for name in ("track_origin", "track_low", "table_rate")),
         *((name, "f8") for name in ("cut", "negligible", "lowest_track")),
@@ -46,7 +46,7 @@ TILING = np.dtype(
 )
 """Places on the axis and the track are counted from their origins. Signals stop at the frequency
 ``cut``, and where a piece adds less than the fraction ``negligible`` of their power. Along time,
-``lowest_track`` is the band's lowest frequency."""
+``lowest_track`` is the band's lowest frequency. ``cumulative`` is `Multirate.cumulative_weight`."""
 
 
 @inline

@@ -8,7 +8,7 @@ from hpcmbh.data.decimate import PASSBAND
 from hpcmbh.data.files import read_psd
 from hpcmbh.data.stream import Stream
 from hpcmbh.job.schema import Job
-from hpcmbh.likelihood.coarse import coarse_quadrature
+from hpcmbh.likelihood.coarse import coarse_power
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.grid import Grid
 from hpcmbh.physics.constants import AU_SECONDS
@@ -69,9 +69,7 @@ def fades(usual: Grid, sharp: Grid, curve: Curve, source: Source) -> bool:
         return False
 
     def power(grid: Grid) -> float:
-        points, weights = coarse_quadrature(InnerProduct(grid, curve), source, _FADING_POINTS)
-        signal = source.analytic(grid.settings, points, grid.channels)
-        return float(np.sum(weights * abs(signal) ** 2))
+        return coarse_power(InnerProduct(grid, curve), source, _FADING_POINTS)
 
     kept = (1 - _TOLERABLE_FADING) ** 2
     return merges_in_ramp(usual, source) or power(usual) < kept * power(sharp)

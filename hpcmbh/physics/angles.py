@@ -40,22 +40,30 @@ def beside(name: str, values: Any, draws: np.ndarray) -> Any:
     return nearest(values, middle(draws, PERIODS[name]), PERIODS[name])
 
 
+def _phase_period(phase_factor: int | None) -> float:
+    return 2 * np.pi / abs(phase_factor or 1)
+
+
 def folded(
-    values: Mapping[str, Any], centres: Mapping[str, float], phase_factor: int
+    values: Mapping[str, Any], centres: Mapping[str, float], phase_factor: int | None
 ) -> dict[str, Any]:
-    """Return a source's parameters with the angles, of all that give its signal, nearest some."""
-    psi = nearest(values["psi"], centres["psi"], np.pi / 2)
-    phase = values["phase"] + 2 * (values["psi"] - psi) / phase_factor
+    """Return a source's parameters with the angles, of all that give its signal, nearest some.
+
+    With (2, 2) alone, a quarter turn of psi is undone by the phase, which enters times
+    ``phase_factor``. That is None for a source with higher harmonics, which has no such symmetry.
+    """
+    psi = nearest(values["psi"], centres["psi"], np.pi / 2 if phase_factor else np.pi)
+    phase = values["phase"] + 2 * (values["psi"] - psi) / (phase_factor or np.inf)
     longitude = nearest(values["ecliptic_longitude"], centres["ecliptic_longitude"], 2 * np.pi)
-    phase = nearest(phase, centres["phase"], 2 * np.pi / abs(phase_factor))
+    phase = nearest(phase, centres["phase"], _phase_period(phase_factor))
     return {**values, "ecliptic_longitude": longitude, "psi": psi, "phase": phase}
 
 
-def gathered(draws: Mapping[str, np.ndarray], phase_factor: int) -> dict[str, np.ndarray]:
+def gathered(draws: Mapping[str, np.ndarray], phase_factor: int | None) -> dict[str, np.ndarray]:
     """Return a source's draws `folded` about the middles of their own angles."""
-    centres = {"psi": middle(draws["psi"], np.pi / 2), "phase": 0.0}
+    centres = {"psi": middle(draws["psi"], np.pi / 2 if phase_factor else np.pi), "phase": 0.0}
     centres["ecliptic_longitude"] = middle(draws["ecliptic_longitude"], 2 * np.pi)
     # Folding psi shifts the phase, so the phase's middle is known only afterwards.
     phases = folded(draws, centres, phase_factor)["phase"]
-    centres["phase"] = middle(phases, 2 * np.pi / abs(phase_factor))
+    centres["phase"] = middle(phases, _phase_period(phase_factor))
     return folded(draws, centres, phase_factor)

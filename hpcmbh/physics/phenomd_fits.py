@@ -13,7 +13,6 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, inline
-from hpcmbh.physics.phenomd_ringdown import kerr_mode
 
 PI = math.pi
 
@@ -115,8 +114,8 @@ def fill_fits(eta: float, delta: float, chi_s: float, chi_a: float, fits: Pointe
 
 
 @inline
-def ringdown(eta: float, delta: float, chi_s: float, chi_a: float) -> tuple[float, float]:
-    """Return the remnant's ringdown and damping frequencies, times the binary's total mass."""
+def remnant(eta: float, delta: float, chi_s: float, chi_a: float) -> tuple[float, float]:
+    """Return the remnant's dimensionless spin, and its mass over the binary's total."""
     s = (1 - 2 * eta) * chi_s + delta * chi_a  # (S_1 + S_2) / M^2
     orbital = 9.397292189321194 - 13.180949901606242 * eta
     orbital = 3.4641016151377544 + eta * (-4.399247300629289 + eta * orbital)
@@ -124,15 +123,14 @@ def ringdown(eta: float, delta: float, chi_s: float, chi_a: float) -> tuple[floa
     coupling = -1.3546806617824356 + 4.108962025369336 * eta + s * coupling
     coupling = 0.1014665242971878 - 2.0967746996832157 * eta + s * coupling
     coupling = -0.0850917821418767 - 5.837029316602263 * eta + s * coupling
-    frequency, damping = kerr_mode(s + eta * (orbital + s * coupling))
+    spin = s + eta * (orbital + s * coupling)
 
     s /= 1 - 2 * eta
     radiated = -0.9606726679372312 + 3.352411249771192 * eta
     radiated = eta * (0.055974469826360077 + eta * (0.5809510763115132 + eta * radiated))
     above = -0.0030302335878845507 + eta * (-2.0066110851351073 + 7.7050567802399215 * eta)
     below = -0.6714403054720589 + eta * (-1.4756929437702908 + 7.304676214885011 * eta)
-    final_mass = 1 - radiated * (1 + above * s) / (1 + below * s)
-    return frequency / final_mass, damping / final_mass
+    return spin, 1 - radiated * (1 + above * s) / (1 + below * s)
 
 
 @inline

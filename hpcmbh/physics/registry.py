@@ -4,6 +4,7 @@ from hpcmbh.errors import InputError
 from hpcmbh.physics.detector import DETECTORS
 from hpcmbh.physics.newtonian import NEWTONIAN
 from hpcmbh.physics.phenomd import PHENOMD
+from hpcmbh.physics.phenomhm import PHENOMHM
 from hpcmbh.physics.pn2 import PN2
 from hpcmbh.physics.tdi_white_dwarf import DRIFTING
 from hpcmbh.physics.waveform import Waveform, look_up_kernels_afresh
@@ -12,7 +13,7 @@ from hpcmbh.physics.white_dwarf import MONOCHROMATIC
 CHANNELS = {name: detector.channels for name, detector in DETECTORS.items()}
 """Each detector's channels."""
 
-WAVEFORMS: list[Waveform] = [PN2, NEWTONIAN, MONOCHROMATIC, PHENOMD, DRIFTING]
+WAVEFORMS: list[Waveform] = [PN2, NEWTONIAN, MONOCHROMATIC, PHENOMD, PHENOMHM, DRIFTING]
 
 
 def register(waveform: Waveform) -> None:

@@ -11,6 +11,7 @@ the signal is ``Re(z_R B_R + z_L B_L)``. Along the frequency axis, ``z_R B_R + z
 transform, ``cadence * numpy.fft.rfft``, with time counted from zero on the data's own axis.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -31,6 +32,7 @@ from hpcmbh.compiled import (
     pointer,
     sincos,
 )
+from hpcmbh.physics.harmonics import weight_table
 
 SHAPE_NAMES = (
     "chirp_mass",
@@ -117,6 +119,22 @@ class Waveform:
     harmonics: tuple[tuple[int, int, Waveform], ...] = ()
 
     @property
+    def modes(self) -> list[tuple[int, int]]:
+        """The l and m of every harmonic."""
+        return [(2, 2), *((degree, order) for degree, order, _ in self.harmonics)]
+
+    @functools.cached_property
+    def parts(self) -> tuple[Waveform, ...]:
+        """Every harmonic as a waveform of its own, with (2, 2) first."""
+        dominant = dataclasses.replace(self, harmonics=()) if self.harmonics else self
+        return dominant, *(kernels for *_, kernels in self.harmonics)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray:
+        """The `weight_table` of its harmonics."""
+        return weight_table(self.modes)
+
+    @property
     def addresses(self) -> tuple[int, int, int]:
         """Where ``prepare``, ``follow`` and ``evaluate`` are in this process."""
         return _addresses(self.prepare, self.follow, self.evaluate)
@@ -144,7 +162,7 @@ class Waveform:
         channels: int,
         origin: float,
     ) -> np.ndarray:
-        """Return z_R B_R + z_L B_L, indexed by source, channel and point.
+        """Return z_R B_R + z_L B_L of (2, 2), indexed by source, channel and point.
 
         For a frequency-domain waveform, time is counted from ``origin``.
         """

@@ -42,7 +42,7 @@ def refuse_aliases(observation: Observation, sources: Sequence[Source], noise: N
     Whether a file was filtered before it was sampled is unknown, so the residual has to tell.
     """
     cadence, grid = observation.file_cadence, observation.grid
-    for source in sources:
+    for source in (harmonic for own in sources for harmonic in own.harmonics):
         if cadence is None or source.waveform.kind != "mbhb":
             continue
         first, snr = _above_nyquist(observation, noise, source, cadence)

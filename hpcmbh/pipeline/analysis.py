@@ -7,8 +7,11 @@ import numpy as np
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.names import UNITS
+from hpcmbh.physics.waveform import Waveform
 from hpcmbh.pipeline.catalogue import Catalogue
+from hpcmbh.pipeline.choice import choice_record
 from hpcmbh.pipeline.description import describe_residual, describe_source
 from hpcmbh.pipeline.estimate import estimate, final_catalogue, posterior_record
 from hpcmbh.pipeline.fitting import refitted
@@ -89,16 +92,24 @@ def _sampled(
     )
 
 
+def _refuse_unfittable(waveform: Waveform) -> None:
+    suits = waveform.axis == "frequency" and abs(waveform.phase_factor) == 2
+    if waveform.harmonics and not (suits and len(waveform.parts) <= MAX_HARMONICS):
+        raise InputError(
+            f"a run fits up to {MAX_HARMONICS} harmonics, along frequency and with a phase_factor "
+            f"of 2 or -2, and {waveform.name} is not such; name it in the injections alone, and "
+            f"another as sources.{waveform.kind}.waveform"
+        )
+
+
 def analyse(job: Job, stream: Stream, workers: Workers, until: str | None = None) -> Record:
     """Return a stream's results. ``until`` may be "search"."""
     tasks = Tasks(workers, job, stream)
     for waveform in tasks.observation.waveforms.values():
-        if waveform.harmonics:
-            raise InputError(
-                f"a run fits one harmonic, and {waveform.name} has several; name it in the "
-                f"injections alone, and another as sources.{waveform.kind}.waveform"
-            )
+        _refuse_unfittable(waveform)
     catalogue, traces = search(tasks)
+    if choice := choice_record(tasks.observation, catalogue):
+        workers.say(f"the waveform is {choice['name']}: {choice['reason']}")
     tasks.one("residual", Task(refuse_wrong_curve, catalogue.sources, 0.0))
     fills, results = find_fills(stream, chance_of_each(1)), {}
     listing = _listed(tasks, catalogue, fills)
@@ -121,6 +132,7 @@ def analyse(job: Job, stream: Stream, workers: Workers, until: str | None = None
             **residual["residual"],
             "chains": traces,
         },
+        **({"waveform_choice": choice} if choice else {}),
         **results,
         "sources": packed(listing.records),
         "verdict": {"false_alarm": FALSE_ALARM},

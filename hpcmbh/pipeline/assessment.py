@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmbh.likelihood.model import Model, quadratics, source_at
+from hpcmbh.likelihood.model import Model, source_at
 from hpcmbh.physics.angles import gathered
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.blocks import LOUD_SNR, Block, Roq, block_model
@@ -14,17 +14,8 @@ from hpcmbh.pipeline.errors import untrained
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import group_counts
-from hpcmbh.sampling.target import (
-    AMPLITUDES,
-    GROUP,
-    LINEAR,
-    LOG_LIKELIHOOD,
-    POSITION,
-    POWER,
-    SIGMA,
-    SQUARE,
-    sources_of,
-)
+from hpcmbh.sampling.quadratic import log_likelihoods
+from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POWER, SIGMA, sources_of
 
 UNLABELLED = -1
 SAME_SOURCE_OVERLAP = 0.4
@@ -96,9 +87,9 @@ def _count_error(counts: np.ndarray, ladders: np.ndarray, count: int) -> float:
 
 
 def _overlaps(model: Model, group: int, rows: np.ndarray, other: np.ndarray) -> np.ndarray:
-    positions = rows[:, POSITION:AMPLITUDES]
-    lost = quadratics(model, group, positions) - quadratics(model, group, positions, other[None])
-    products = np.einsum("ki,ki->k", lost[:, LINEAR:SQUARE], rows[:, AMPLITUDES:POWER])
+    products = log_likelihoods(model, rows, group) - log_likelihoods(
+        model, rows, group, other[None]
+    )
     return np.asarray(products / np.sqrt(rows[:, POWER] * other[POWER]))
 
 
@@ -181,7 +172,8 @@ def assess(
     scores = {"sigma": convergence(draws[:, [SIGMA]], ladders, count)}
     for name, own in watched.items():
         prior = observation.priors[block.kinds[groups[own[0]]]]
-        named = gathered(source_at(prior, rows[own]).parameters(), prior.waveform.phase_factor)
+        waveform, named = prior.waveform, source_at(prior, rows[own]).parameters()
+        named = gathered(named, None if waveform.harmonics else waveform.phase_factor)
         scores[name] = convergence(np.column_stack([*named.values()]), ladders[owners[own]], count)
     return Assessment(
         labels,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcmbh.errors import InputError
-from hpcmbh.likelihood.coarse import coarse_quadrature
+from hpcmbh.likelihood.coarse import rule_for
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
@@ -96,11 +96,12 @@ def log_share_above_floor(observation: Observation, kind: str, noise: Noise) -> 
     grid, rng, snrs = product.grid, generator(0, "floor"), []
     for position in prior.draw(rng, _SHARE_DRAWS):
         cosines, turns = rng.uniform(-1, 1, (_ORIENTATIONS, 1)), rng.random((_ORIENTATIONS, 2))
-        circular = (1 + cosines * [1, -1]) ** 2 / 4 * np.exp(2j * np.pi * turns)
-        hands = prior.source(np.tile(position, (2, 1)), np.eye(4)[::2])
-        points, weights = coarse_quadrature(product, prior.source(position, np.ones(4)), 48)
-        signals = np.tensordot(circular, hands.analytic(grid.settings, points, grid.channels), 1)
-        snrs.append(np.sqrt(np.sum(weights * abs(signals) ** 2, axis=(1, 2))))
+        psi, azimuth = 2 * np.pi * turns.T[..., None]
+        circular = (1 + cosines * [1, -1]) ** 2 / 4 * np.exp(2j * (azimuth + psi * [1, -1]))
+        positions = np.tile(position, (_ORIENTATIONS, 1))
+        rule = rule_for(product, prior.source(position, np.ones(4), 0.0), 48)
+        sources = prior.source(positions, circular.view(float), azimuth[:, 0])
+        snrs.append(np.sqrt(np.maximum(rule.power(rule.values(grid, sources)), 0)))
     # The SNR is in proportion to the scale, whose prior is uniform in it or in its inverse.
     (low, high), snr = prior.ranges[prior.waveform.scale_name], np.maximum(snrs, 1e-100)
     by_distance = prior.waveform.scale_name == "luminosity_distance"
@@ -125,8 +126,7 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
         )
         # The posterior would lie wherever the source is faintest or loudest, which no basis covers.
         name = source.waveform.scale_name
-        stated = name not in (observation.job.sources.of(kind).widen or ())
-        if not len(starts) or (stated and not prior.allows_scale(source)):
+        if not len(starts) or not (observation.scale_widens(kind) or prior.allows_scale(source)):
             raise InputError(
                 f"a source was found at {name} {source.parameters()[name]:.3g}, outside the prior; "
                 f"widen sources.{kind}.prior.{name}"
@@ -134,7 +134,9 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
         tolerance = BASIS_TOLERANCE / block.fineness
         basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)
         weights, couplings = basis.weights(observation.residual(block.loud)), basis.couplings(bases)
-        seeds = seeds if is_curved(prior, source) or len(basis.nodes) > _MANY_NODES else seeds[:0]
+        seeds = (
+            seeds if is_curved(prior, source) or len(basis.nodes[0]) > _MANY_NODES else seeds[:0]
+        )
         roqs.append(Roq(weights, couplings, modes, starts, seeds, fringed))
         bases.append(basis)
     return roqs
@@ -156,7 +158,7 @@ def block_model(observation: Observation, block: Block, roqs: Sequence[Roq]) -> 
             facts["count"], facts["log_share"] = jumps
             facts["held"] = sum(source.waveform.kind == kind for source in block.loud)
             facts["least_power"] = 0.0 if maximised else snr_floor(observation, kind) ** 2
-            members.append(Member.multirate(data, _NEGLIGIBLE_POWER, **facts))
+            members.append(Member.multirate(data, data.prior, _NEGLIGIBLE_POWER, **facts))
         couplings = {(a, b): m for b, roq in enumerate(roqs) for a, m in enumerate(roq.couplings)}
         level = UnknownLevel()
         if observation.samples_level:

@@ -48,6 +48,7 @@ class Catalogue:
     detection. ``bursts`` are the candidates that a burst fitted better, with their boxes.
     ``finished`` has, for each segment with no more sources, the shapes that came nearest to being
     one. ``rejections`` has a segment for each false candidate. ``warnings`` name the caps reached.
+    ``preference`` is the ln L that higher harmonics have added, while a run chooses its waveform.
     """
 
     domain: Domain
@@ -60,6 +61,7 @@ class Catalogue:
     rejections: tuple[Segment, ...] = ()
     revisions: int = 0
     warnings: tuple[Finding, ...] = ()
+    preference: float = 0.0
 
     @property
     def sources(self) -> list[Source]:

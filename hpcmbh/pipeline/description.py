@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcmbh.job.waveforms import mode_names
 from hpcmbh.likelihood.fisher import fisher_matrix
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
@@ -36,6 +37,10 @@ def describe_source(
         "waveform": source.waveform.name,
         "phase_factor": source.waveform.phase_factor,
         "snr": snr,
+        "harmonic_snrs": {
+            str(name): product.snr(product.grid.spectrum(own)) if own is not source else snr
+            for name, own in zip(mode_names(source.waveform), source.harmonics, strict=False)
+        },
         "log_likelihood": value,
         "mle": mle,
         "at_prior_edge": ",".join(edge.name for edge in edges),

@@ -1,6 +1,8 @@
 """Scan segments with the template bank, and anneal where that gives a trigger."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
 from hpcmbh.pipeline.tasks import Task, Tasks
+from hpcmbh.search.annealer import Peak
 from hpcmbh.search.bank import Triggers, chirp_triggers, line_triggers, place_templates
 from hpcmbh.search.schedules import SearchChain
 from hpcmbh.seeds import generator
@@ -52,26 +55,8 @@ def scan(observation: Observation, segment: Segment, residual: Residual) -> Trig
     return chirp_triggers(data, place_templates(data))
 
 
-def anneal(
-    observation: Observation,
-    name: str,
-    segment: Segment,
-    residual: Residual,
-    triggers: np.ndarray,
-    index: int,
-) -> ChainEnd:
-    """Run a segment's chain number ``index``. The paper's schedule starts anywhere instead."""
-    search, rng = observation.job.search, generator(observation.job.seed, name)
-    chain = SearchChain(multirate(observation, segment, residual), rng)
-    if search.schedule == "paper":
-        peak = chain.paper(search.annealing)
-    else:
-        best = index % min(_BEST_TRIGGERS, len(triggers))
-        others = rng.permutation(np.delete(triggers, best, axis=0))[: _OTHER_SEEDS[segment.kind]]
-        peak = chain.adaptive(np.vstack([triggers[best], others]), search.annealing)
-    if chain.prior.waveform.scale_name not in (
-        observation.job.sources.of(segment.kind).widen or ()
-    ):
+def _ended(observation: Observation, chain: SearchChain, peak: Peak) -> ChainEnd:
+    if not observation.scale_widens(chain.prior.waveform.kind):
         peak = chain.within_prior(peak)
     rows = np.array(chain.trace)
     rows[:, 0] = np.cumsum(rows[:, 0])
@@ -82,11 +67,87 @@ def anneal(
     return ChainEnd(source_at(chain.prior, peak.row), peak.log_likelihood, trace)
 
 
+def anneal(
+    observation: Observation,
+    name: str,
+    segment: Segment,
+    residual: Residual,
+    triggers: np.ndarray,
+    index: int,
+) -> ChainEnd:
+    """Run a segment's chain number ``index``, on (2, 2). The paper's schedule starts anywhere."""
+    search, rng = observation.job.search, generator(observation.job.seed, name)
+    data = multirate(observation, segment, residual)
+    chain = SearchChain(data, data.prior.dominant, rng)
+    if search.schedule == "paper":
+        return _ended(observation, chain, chain.paper(search.annealing))
+    best = index % min(_BEST_TRIGGERS, len(triggers))
+    others = rng.permutation(np.delete(triggers, best, axis=0))[: _OTHER_SEEDS[segment.kind]]
+    peak = chain.adaptive(np.vstack([triggers[best], others]), search.annealing)
+    return _ended(observation, chain, peak)
+
+
+def second_look(
+    observation: Observation, name: str, segment: Segment, residual: Residual, shape: np.ndarray
+) -> ChainEnd:
+    """Run a chain with all the harmonics, from the shape that fitted best with (2, 2) alone.
+
+    That fit can be far off in the mass ratio and spins, so the chain tries their whole ridge again.
+    """
+    data = multirate(observation, segment, residual)
+    chain = SearchChain(data, data.prior, generator(observation.job.seed, name))
+    start = data.prior.confined(data.prior.position(shape)[None])
+    return _ended(observation, chain, chain.adaptive(start, "simulated"))
+
+
+def scatter(log_likelihood: float) -> float:
+    """Return by how much ln L frozen chains may differ on a peak of this height."""
+    return _SCATTER + _SCATTER_SHARE * log_likelihood
+
+
 def _best(ends: Mapping[str, ChainEnd]) -> Detection:
     best = max(ends.values(), key=lambda end: end.log_likelihood)
-    least = best.log_likelihood * (1 - _SCATTER_SHARE) - _SCATTER
+    least = best.log_likelihood - scatter(best.log_likelihood)
     agreeing = sum(end.log_likelihood > least for end in ends.values())
     return Detection(best.source, best.log_likelihood, agreeing, len(ends))
+
+
+def _until_agreed(
+    tasks: Tasks,
+    catalogue: Catalogue,
+    segments: Sequence[Segment],
+    name: str,
+    chain: Callable[[str, Segment, int], Task[ChainEnd]],
+    thorough: bool,
+    batches: int = _MOST_BATCHES,
+) -> dict[Segment, Searched]:
+    """Run batches of chains on some segments, until enough agree or none is near the threshold."""
+    size, unsure = tasks.observation.job.search.chains, list(segments)
+    ends: dict[Segment, dict[str, ChainEnd]] = {segment: {} for segment in segments}
+    loud: dict[Segment, Detection] = {}
+    for batch in range(batches):
+        chains = [
+            (f"{s.kind}-{name}-{f'{s.number}.' * bool(s.number)}{index}", s, index)
+            for s in unsure
+            for index in range(batch * size, (batch + 1) * size)
+        ]
+        results = tasks.all(f"search pass {name}", itertools.starmap(chain, chains))
+        for (own, segment, _), end in zip(chains, results, strict=True):
+            ends[segment][own] = end
+        for segment in unsure:
+            best = _best(ends[segment])
+            if _ALLOWANCE * best.log_likelihood > catalogue.thresholds[segment.kind]:
+                loud[segment] = best
+        enough = _ENOUGH_AGREEING if thorough or batch else min(_ENOUGH_AGREEING, size)
+        unsure = [s for s in unsure if s in loud and loud[s].chains_agreeing < enough]
+    return {
+        segment: Searched(
+            loud.get(segment),
+            np.array([end.source.shape for end in own.values()]),
+            {key: end.trace for key, end in own.items()},
+        )
+        for segment, own in ends.items()
+    }
 
 
 def detect(
@@ -96,45 +157,48 @@ def detect(
     name: str,
     thorough: bool = False,
 ) -> dict[Segment, Searched]:
-    """Search some segments of a catalogue's residual, in the pass of this name.
+    """Search some segments of a catalogue's residual with (2, 2), in the pass of this name.
 
-    Batches of chains run until enough agree. A ``thorough`` search takes no first batch's word.
+    A ``thorough`` search takes no first batch's word.
     """
-    search, residual, label = (
-        tasks.observation.job.search,
-        catalogue.residual,
-        f"search pass {name}",
-    )
+    residual, everywhere = catalogue.residual, tasks.observation.job.search.schedule == "paper"
     scans = tasks.all(f"scan {name}", [Task(scan, segment, residual) for segment in segments])
     triggers = dict(zip(segments, scans, strict=True))
-    ends: dict[Segment, dict[str, ChainEnd]] = {segment: {} for segment in segments}
-    loud: dict[Segment, Detection] = {}
-    unsure = [s for s in segments if triggers[s].triggered or search.schedule == "paper"]
-    for batch in range(_MOST_BATCHES):
-        chains = [
-            (f"{s.kind}-{name}-{f'{s.number}.' * bool(s.number)}{chain}", s, chain)
-            for s in unsure
-            for chain in range(batch * search.chains, (batch + 1) * search.chains)
-        ]
-        results = tasks.all(
-            label,
-            [Task(anneal, own, s, residual, triggers[s].positions, i) for own, s, i in chains],
-        )
-        for (own, segment, _), end in zip(chains, results, strict=True):
-            ends[segment][own] = end
-        best = {s: _best(ends[s]) for s in unsure}
-        loud |= {
-            s: own
-            for s, own in best.items()
-            if _ALLOWANCE * own.log_likelihood > catalogue.thresholds[s.kind]
-        }
-        enough = _ENOUGH_AGREEING if thorough or batch else min(_ENOUGH_AGREEING, search.chains)
-        unsure = [s for s in unsure if s in loud and loud[s].chains_agreeing < enough]
-    return {
-        s: Searched(
-            loud.get(s),
-            np.vstack([*(end.source.shape for end in ends[s].values()), triggers[s].shapes]),
-            {own: end.trace for own, end in ends[s].items()},
-        )
-        for s in segments
+
+    def chain(own: str, segment: Segment, index: int) -> Task[ChainEnd]:
+        return Task(anneal, own, segment, residual, triggers[segment].positions, index)
+
+    triggered = [segment for segment in segments if triggers[segment].triggered or everywhere]
+    found = _until_agreed(tasks, catalogue, triggered, name, chain, thorough)
+    quiet = {segment: Searched(None, own.shapes, {}) for segment, own in triggers.items()}
+    return quiet | {
+        segment: own._replace(peaks=np.vstack([own.peaks, triggers[segment].shapes]))
+        for segment, own in found.items()
     }
+
+
+def with_harmonics(
+    tasks: Tasks,
+    catalogue: Catalogue,
+    searched: Mapping[Segment, Searched],
+    name: str,
+    thorough: bool = False,
+    batches: int = _MOST_BATCHES,
+) -> dict[Segment, Searched]:
+    """Give each of `detect`'s candidates the run's waveform, and fit any higher harmonics too."""
+    results, shapes = dict(searched), {}
+    for segment, (candidate, *_) in searched.items():
+        if candidate and (waveform := tasks.observation.waveforms[segment.kind]).harmonics:
+            shapes[segment] = candidate.source.shape
+        elif candidate:
+            candidate = replace(candidate, source=replace(candidate.source, waveform=waveform))
+            results[segment] = searched[segment]._replace(candidate=candidate)
+
+    def chain(own: str, segment: Segment, _index: int) -> Task[ChainEnd]:
+        return Task(second_look, own, segment, catalogue.residual, shapes[segment])
+
+    again = _until_agreed(tasks, catalogue, list(shapes), f"{name}h", chain, thorough, batches)
+    for segment, (candidate, peaks, traces) in again.items():
+        _, earlier, first_traces = searched[segment]
+        results[segment] = Searched(candidate, np.vstack([peaks, earlier]), first_traces | traces)
+    return results

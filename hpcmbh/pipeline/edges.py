@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmbh.job.parameters import DOMAINS
-from hpcmbh.likelihood.model import source_at
+from hpcmbh.likelihood.model import row_of, source_at
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import SHAPE_NAMES
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.priors.prior import Prior
-from hpcmbh.sampling.target import AMPLITUDES, POSITION, POWER, SOURCE_SIZE
+from hpcmbh.sampling.target import POWER
 from hpcmbh.search.modes import training_set
 from hpcmbh.search.polish import polish
 from hpcmbh.seeds import generator
@@ -89,9 +89,8 @@ def cutting_edges(
     """
     prior, product = observation.priors[fit.waveform.kind], observation.product(noise, [fit])
     rng, spectrum = generator(observation.job.seed, "edges"), observation.spectrum(fit)
-    row = np.zeros((1, SOURCE_SIZE))
-    row[0, POSITION : POSITION + prior.dimension] = prior.position(fit.shape)
-    row[0, AMPLITUDES:POWER], row[0, POWER] = fit.amplitudes, product(spectrum, spectrum)
+    row = row_of(prior, fit)[None]
+    row[0, POWER] = product(spectrum, spectrum)
     draws = _shares(
         prior, source_at(prior, training_set(product, prior, row, 1.0, None, rng, _DRAWS))
     )

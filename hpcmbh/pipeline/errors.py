@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmbh.likelihood.grid import PIECE
-from hpcmbh.likelihood.model import Member, Model, log_likelihoods, source_at
+from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.blocks import Block, Roq
 from hpcmbh.pipeline.fitting import clusters
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.tasks import Task, Tasks
+from hpcmbh.sampling.quadratic import log_likelihoods
 from hpcmbh.sampling.target import COUNT, GROUP, LOG_LIKELIHOOD, SIGMA, sources_of
 
 UNCOUPLED = 0.005

@@ -59,7 +59,7 @@ def fit(
             product, kind = observation.product(noise, [start]), start.waveform.kind
             residual += observation.spectrum(start)
             before = product.log_likelihood(residual, observation.spectrum(start))
-            widens = start.waveform.scale_name in (observation.job.sources.of(kind).widen or ())
+            widens = observation.scale_widens(kind)
             leeway = np.inf if within_prior else _LEEWAY if widens else _CONTRADICTED
             source = polish(product, observation.priors[kind], residual, start, rng, rough, leeway)
             after = product.log_likelihood(residual, observation.spectrum(source))

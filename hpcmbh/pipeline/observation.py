@@ -16,6 +16,7 @@ from hpcmbh.data.decimate import PASSBAND, decimated
 from hpcmbh.data.stream import Stream
 from hpcmbh.digest import digest
 from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.job.waveforms import AUTO, WITH_HARMONICS, fitted_waveform
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.grid import Grid
 from hpcmbh.noise.model import Noise, named_curve
@@ -23,7 +24,6 @@ from hpcmbh.noise.window import SHARP_CADENCE, Curve, grid_of
 from hpcmbh.physics.constants import DAY
 from hpcmbh.physics.detector import DETECTORS
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.registry import find_waveform
 from hpcmbh.physics.waveform import AXIS_END, COALESCENCE_TIME, END_BANDWIDTH, Waveform
 from hpcmbh.priors.prior import Prior
 
@@ -35,10 +35,14 @@ _SPECTRA_BYTES = 4e8
 
 
 class Domain(NamedTuple):
-    """What a run may revise: each kind's prior ``ranges``, and whether its ramps are ``sharp``."""
+    """What a run may revise: each kind's prior ``ranges``, and whether its ramps are ``sharp``.
+
+    ``waveform`` is the one that the black holes have, if the job leaves that to the run.
+    """
 
     ranges: dict[str, dict[str, tuple[float, float]]]
     sharp: bool = False
+    waveform: str = WITH_HARMONICS
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Domain:
@@ -47,7 +51,7 @@ class Domain(NamedTuple):
             kind: {name: (float(low), float(high)) for name, (low, high) in own.items()}
             for kind, own in record["priors"].items()
         }
-        return cls(ranges, record["sharp_edges"])
+        return cls(ranges, record["sharp_edges"], record.get("waveform", WITH_HARMONICS))
 
     def record(self) -> dict[str, Any]:
         """Return the store's ``revision``."""
@@ -55,7 +59,7 @@ class Domain(NamedTuple):
             kind: {name: np.array(edges) for name, edges in own.items()}
             for kind, own in self.ranges.items()
         }
-        return {"priors": priors, "sharp_edges": self.sharp}
+        return {"priors": priors, "sharp_edges": self.sharp, "waveform": self.waveform}
 
 
 class Observation:
@@ -64,14 +68,13 @@ class Observation:
     def __init__(self, job: Job, stream: Stream, domain: Domain | None = None) -> None:
         noise_free = isinstance(job.data, Simulation) and job.data.noise == "none"
         self.job, self.detector = job.model_copy(update={"data": None}), DETECTORS[job.detector]
+        kinds: list[str] = [kind for kind in KINDS if job.sources.of(kind).count[1]]
+        ranges = {kind: job.sources.of(kind).prior for kind in kinds}
+        self.domain = domain or Domain(ranges, waveform=stream.waveform or WITH_HARMONICS)
+        self.chooses_waveform = job.sources.mbhb.waveform == AUTO and not stream.waveform
         self.waveforms: dict[str, Waveform] = {
-            kind: find_waveform(kind, job.sources.of(kind).waveform, job.detector)
-            for kind in KINDS
-            if job.sources.of(kind).count[1]
+            kind: fitted_waveform(job, kind, self.domain.waveform) for kind in kinds
         }
-        self.domain = domain or Domain(
-            {kind: job.sources.of(kind).prior for kind in self.waveforms}
-        )
         # A simulation is sampled just as its model is, but a file's sampling is unknown.
         self.file_cadence = None if isinstance(job.data, Simulation) else stream.cadence
         unknown = job.noise.curve == "estimate" or job.noise.level == "estimated"
@@ -115,6 +118,10 @@ class Observation:
                 cache.popitem()
             cache[name] = make()
         return cast(Kept, cache[name])
+
+    def scale_widens(self, kind: str) -> bool:
+        """Return whether the prior on a kind's distance or amplitude may be widened."""
+        return self.waveforms[kind].scale_name in (self.job.sources.of(kind).widen or ())
 
     def part(self, first: float, last: float, sharp: bool | None = None) -> Observation:
         """Return the observation between two times in s, with other ramps if ``sharp`` is given."""

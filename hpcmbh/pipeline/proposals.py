@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcmbh.digest import digest
-from hpcmbh.likelihood.model import Model
+from hpcmbh.likelihood.model import Model, row_of
 from hpcmbh.pipeline.blocks import Block, Roq, block_model
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.sampling.importance import Effort, fit_by_importance
 from hpcmbh.sampling.ladder import Ladder, first_temperatures
 from hpcmbh.sampling.mixture import Mixture
 from hpcmbh.sampling.pilot import joined, pilot_chain
+from hpcmbh.sampling.quadratic import fits
 from hpcmbh.sampling.rung import MAX_GUESSED, around, blend, first_proposals, fitted, heaviest
-from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE
-from hpcmbh.search.annealer import fits
+from hpcmbh.sampling.target import GROUP, POSITION, SOURCE_SIZE
 from hpcmbh.search.modes import any_sky
 from hpcmbh.search.side_peaks import best_of, ridge_draws
 from hpcmbh.seeds import generator
@@ -130,11 +130,9 @@ def first_ladders(
     def state() -> np.ndarray:
         rows = [rng.choice(roq.starts, 1) for roq in roqs]
         for own, (kind, jumps) in zip(peaks[len(roqs) :], block.jumps.items(), strict=True):
-            prior, drawn = observation.priors[kind], np.zeros((jumps.counts[0], SOURCE_SIZE))
-            for row, source in ((row, prior.draw_source(rng)) for row in drawn):
-                row[POSITION : POSITION + prior.dimension] = prior.position(source.shape)
-                row[AMPLITUDES:POWER] = source.amplitudes
-            rows.append(np.vstack([*own, drawn])[: len(drawn)])
+            prior = observation.priors[kind]
+            drawn = [row_of(prior, prior.draw_source(rng)) for _ in range(jumps.counts[0])]
+            rows.append(np.vstack([*own, *drawn])[: len(drawn)])
         for group, own_rows in enumerate(rows):
             own_rows[:, GROUP] = group
         return model.state(np.vstack([np.zeros((0, SOURCE_SIZE)), *rows]))

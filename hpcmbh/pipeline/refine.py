@@ -7,7 +7,7 @@ from itertools import combinations
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
-from hpcmbh.pipeline.detect import detect
+from hpcmbh.pipeline.detect import detect, with_harmonics
 from hpcmbh.pipeline.fitting import clusters, refitted, shifted, with_overlaps
 from hpcmbh.pipeline.judging import refuse_wrong_curve
 from hpcmbh.pipeline.observation import Observation
@@ -108,7 +108,8 @@ def merged(tasks: Tasks, catalogue: Catalogue, name: str) -> Catalogue:
 def _merged_pair(tasks: Tasks, catalogue: Catalogue, pair: tuple[int, int], name: str) -> Catalogue:
     rest, host = catalogue.without(pair), catalogue.detections[pair[0]]
     where = [segment for segment in segments_of(tasks.observation) if segment.holds(host.source)]
-    for rival, *_ in detect(tasks, rest, where[:1], name, thorough=True).values():
+    searched = detect(tasks, rest, where[:1], name, thorough=True)
+    for rival, *_ in with_harmonics(tasks, rest, searched, name, thorough=True).values():
         if rival is not None:
             trial = rest.adding([replace(rival, cause=host.cause)])
             trial = refitted(tasks, trial, [[len(rest.detections)]], rough=True)

@@ -45,7 +45,7 @@ def widened(observation: Observation, edges: Iterable[Edge], sharp: bool) -> Dom
             ends[side] *= _WIDENING if bool(side) == (ends[side] > 0) else 1 / _WIDENING
         low, high = np.clip(ends, *DOMAINS[name]).tolist()
         ranges[kind][name] = low, high
-    return Domain(ranges, sharp)
+    return observation.domain._replace(ranges=ranges, sharp=sharp)
 
 
 def revised(tasks: Tasks, catalogue: Catalogue, domain: Domain, redone: str) -> Catalogue:

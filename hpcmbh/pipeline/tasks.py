@@ -82,7 +82,8 @@ def unpacked(hint: Any, value: Any, waveforms: Mapping[str, Waveform]) -> Any:
     if hint is Any or not isinstance(value, dict):
         return value
     if hint is Source:
-        return Source(waveforms[value["kind"]], value["shape"], value["amplitudes"])
+        parts = value["shape"], value["amplitudes"], value.get("azimuth")
+        return Source(waveforms[value["kind"]], *parts)
     if container is dict:
         return {inner[0](key): unpacked(inner[1], own, waveforms) for key, own in value.items()}
     if container:

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmbh.likelihood.coarse import coarse_quadrature
+from hpcmbh.likelihood.coarse import coarse_power
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.model import Member, Model, log_likelihoods, source_at
+from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.reduced_order import rank
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import CHI_1, COALESCENCE_TIME
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.priors.prior import Prior
+from hpcmbh.sampling.quadratic import log_likelihoods
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, POWER
 from hpcmbh.search.modes import envelope, find_modes, plateau, training_set
 from hpcmbh.search.polish import LEAST_HEAT, LEAST_SLACK
@@ -57,11 +58,8 @@ class Training(NamedTuple):
 
 
 def _has_side_peaks(product: InnerProduct, prior: Prior, source: Source) -> bool:
-    if prior.waveform.axis == "time":
-        return False
-    rule = coarse_quadrature(product, source, 128)
-    signal = source.analytic(product.grid.settings, rule.points, product.grid.channels)
-    return bool(np.sum(rule.weights * abs(signal) ** 2) < _SIDE_PEAK_SNR**2)
+    along_frequency = prior.waveform.axis == "frequency"
+    return along_frequency and coarse_power(product, source, 128) < _SIDE_PEAK_SNR**2
 
 
 def is_curved(prior: Prior, source: Source) -> bool:
@@ -102,5 +100,6 @@ def outgrows_basis(observation: Observation, source: Source, noise: Noise) -> bo
     product, prior = observation.product(noise, [source]), observation.priors[source.waveform.kind]
     if not _has_side_peaks(product, prior, source):
         return False
+    prior, source = prior.dominant, source.harmonics[0]
     rows = train(product, prior, source, (), 1.0, generator(0, "trial basis")).rows
     return rank(product, source, source_at(prior, rows), BASIS_TOLERANCE) > _MOST_NODES

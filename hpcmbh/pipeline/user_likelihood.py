@@ -12,13 +12,12 @@ from hpcmbh.errors import InputError
 from hpcmbh.job.defaults import resolving_cadence
 from hpcmbh.job.parameters import impossible
 from hpcmbh.job.schema import Job, Simulation
+from hpcmbh.job.waveforms import WITHOUT_HARMONICS, injected_waveform
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.fisher import Fisher, fisher_matrix
 from hpcmbh.likelihood.grid import Grid
-from hpcmbh.physics.harmonics import harmonics_of
 from hpcmbh.physics.names import UNITS, derived
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.registry import find_waveform
 from hpcmbh.physics.waveform import Waveform
 from hpcmbh.pipeline.observation import Domain, Observation
 from hpcmbh.pipeline.pictures import periodogram
@@ -68,9 +67,11 @@ class Likelihood:
         known: tuple[Parameters, ...] = (),
     ) -> None:
         domain = None if revision is None else Domain.from_record(revision)
+        # Only a search can tell whether the data prefer the harmonics.
+        stream = dataclasses.replace(stream, waveform=stream.waveform or WITHOUT_HARMONICS)
         self._observation, self._job = Observation(job, stream, domain), job
         self._cadence, self._duration = stream.cadence, stream.duration
-        self._noise = noise_here(self._observation, self._harmonics(*known))
+        self._noise = noise_here(self._observation, self._sources(*known))
         # These are the injections, if they alone set the cadence, so that another source could
         # have shortened it. White noise is stated for one cadence, and an estimate for one band.
         self._pacing: list[dict[str, float]] = []
@@ -78,8 +79,7 @@ class Likelihood:
             return
         injections = job.data.injections if isinstance(job.data, Simulation) else []
         injected = [
-            Source.from_parameters(find_waveform(i.kind, i.waveform, job.detector), i.parameters)
-            for i in injections
+            Source.from_parameters(injected_waveform(job, i), i.parameters) for i in injections
         ]
         unknown: list[Source] | None = None if isinstance(job.data, Simulation) else []
         if needs_sharp_window(self._observation, injected, self._noise, unknown):
@@ -105,7 +105,7 @@ class Likelihood:
     def _product_for(self, *sources: Parameters) -> InnerProduct:
         """Return the inner product with which a run would measure some sources in these data."""
         observation, cadence = self._observation, self._cadence
-        signals = [self._harmonics(source)[0] for source in sources]
+        signals = self._sources(*sources)
         if self._pacing:
             cadence = resolving_cadence(self._job, [*self._pacing, *map(_with_mass_ratio, sources)])
         sharp = needs_sharp_window(observation, signals, self._noise, None)
@@ -143,7 +143,7 @@ class Likelihood:
 
     def signal(self, *sources: Parameters) -> np.ndarray:
         """Return the sum of some sources, shaped as ``data.strain``."""
-        return self._grid.series(self._harmonics(*sources))
+        return self._grid.series(self._sources(*sources))
 
     def snr(self, source: Parameters) -> float:
         """Return the optimal signal-to-noise ratio, over all channels."""
@@ -172,7 +172,7 @@ class Likelihood:
 
         Those four may be left out (Eqs. 32 to 45). Only the (2, 2) harmonic counts.
         """
-        shaped = self._harmonics({**source, **_AMPLITUDES})[0]
+        shaped = self._sources({**source, **_AMPLITUDES})[0].harmonics[0]
         basis = [self._grid.spectrum(dataclasses.replace(shaped, amplitudes=a)) for a in np.eye(4)]
         value, amplitudes = self._product.f_statistic(self._observation.data, basis)
         return value, dataclasses.replace(shaped, amplitudes=amplitudes).parameters()
@@ -182,10 +182,10 @@ class Likelihood:
         return fisher_matrix(self._product_for(source), *self._checked(source))
 
     def _spectrum(self, grid: Grid, parameters: Parameters) -> np.ndarray:
-        return np.asarray(sum(map(grid.spectrum, self._harmonics(parameters))))
+        return grid.spectrum(*self._sources(parameters))
 
-    def _harmonics(self, *sources: Parameters) -> list[Source]:
-        return [own for source in sources for own in harmonics_of(*self._checked(source))]
+    def _sources(self, *sources: Parameters) -> list[Source]:
+        return [Source.from_parameters(*self._checked(source)) for source in sources]
 
     def _checked(self, parameters: Parameters) -> tuple[Waveform, Parameters]:
         kind = "dwd" if "frequency" in parameters else "mbhb"

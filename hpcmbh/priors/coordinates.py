@@ -16,6 +16,7 @@ import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer, sincos
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
+from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.waveform import (
     CHI_1,
     CHI_2,
@@ -36,7 +37,8 @@ _STRAIGHTENINGS = ("chirps", "spins", "delays", "shifts", "drifts", "turns")
 PRIOR = np.dtype(
     [
         *((name, "i8") for name in ("dimension", "channels", "total_mass", "has_eta", "merges")),
-        *((name, "i8") for name in (*_STRAIGHTENINGS, "prepare", "follow", "evaluate")),
+        *((name, "i8") for name in (*_STRAIGHTENINGS, "harmonics")),
+        *((name, "i8", MAX_HARMONICS) for name in ("prepare", "follow", "evaluate")),
         *((name, "f8") for name in ("start", "end", "log_volume")),
         ("slots", "i8", len(SHAPE_NAMES)),
         *((name, "f8", len(SHAPE_NAMES)) for name in ("low", "high", "shape")),

@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hpcmbh.physics.angles import nearest
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
+from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import (
     CHI_1,
@@ -67,7 +68,9 @@ class Prior:
         record["dimension"], record["channels"] = self.dimension, grid.channels
         record["total_mass"] = "total_mass" in ranges
         record["has_eta"], record["merges"] = ETA in self.slots, COALESCENCE_TIME in self.slots
-        record["prepare"], record["follow"], record["evaluate"] = waveform.addresses
+        record["harmonics"] = len(waveform.parts)
+        for k, part in enumerate(waveform.parts[:MAX_HARMONICS]):
+            record["prepare"][k], record["follow"][k], record["evaluate"][k] = part.addresses
         spans = dict(zip(self.slots, np.diff(limits)[:, 0], strict=True))
         self._straighten(dict.fromkeys(spans, math.inf) if straight else spans)
         record["start"], record["end"] = grid.start, grid.end
@@ -154,10 +157,13 @@ class Prior:
         decode_rows(self.record, np.ascontiguousarray(positions), shapes, log_priors)
         return shapes, log_priors
 
-    def source(self, position: np.ndarray, amplitudes: np.ndarray) -> Source:
+    def source(self, position: np.ndarray, amplitudes: np.ndarray, azimuth: Any = None) -> Source:
         """Return the source at a position, or many at rows of positions."""
         shapes = self.inspect(np.atleast_2d(position)[:, : self.dimension])[0]
-        return Source(self.waveform, shapes if position.ndim > 1 else shapes[0], amplitudes)
+        shape = shapes if position.ndim > 1 else shapes[0]
+        return Source(
+            self.waveform, shape, amplitudes, azimuth if self.waveform.harmonics else None
+        )
 
     def allows_scale(self, source: Source) -> np.ndarray:
         """Return whether a source's amplitude, or distance, is within the prior."""
@@ -169,6 +175,12 @@ class Prior:
         self.record["shape"][0] = shape
         encode_row(self.record, position)
         return position
+
+    @functools.cached_property
+    def dominant(self) -> Prior:
+        """The same prior, for the (2, 2) harmonic alone."""
+        waveform = self.waveform
+        return Prior(waveform.parts[0], self.ranges, self.grid) if waveform.harmonics else self
 
     @functools.cached_property
     def _straight(self) -> Prior:

@@ -91,6 +91,11 @@ class Run:
         return [Source(i, group) for i, group in _numbered(self.store, "sources").items()]
 
     @property
+    def waveform_choice(self) -> dict[str, str]:
+        """The ``name`` that ``waveform: auto`` came to stand for, and the ``reason``."""
+        return dict(self.store.get("waveform_choice", {}))
+
+    @property
     def widened(self) -> dict[str, dict[str, tuple[float, float]]]:
         """The priors that were widened, since they cut a source off: by kind, and then by name."""
         widened: dict[str, dict[str, tuple[float, float]]] = {}

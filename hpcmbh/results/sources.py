@@ -62,6 +62,8 @@ class Source:
         self.kind: str = store["kind"]
         self.waveform: str = store["waveform"]
         self.snr: float = store["snr"]
+        snrs = store.get("harmonic_snrs", {"22": self.snr})
+        self.harmonic_snrs: dict[int, float] = {int(name): float(snrs[name]) for name in snrs}
         self.log_likelihood: float = store["log_likelihood"]
         self.chains_agreeing: int = store.get("chains_agreeing", 0)
         self.chains: int = store.get("chains", 0)

@@ -27,6 +27,8 @@ def summary(run: str | Path | Run) -> dict[str, Any]:
             brief["noise"] = {"sigma": asdict(run.sigma)}
         brief["converged"] = run.converged
         brief["method"] = run.store["posterior"]["method"]
+    if run.waveform_choice:
+        brief["waveform_choice"] = run.waveform_choice
     if run.widened:
         brief["widened_priors"] = run.widened
     if run.log_bayes_factor:
@@ -76,6 +78,8 @@ def _campaign_verdict(run: Run) -> list[str]:
 def _source(source: Source) -> dict[str, Any]:
     brief: dict[str, Any] = {"kind": source.kind, "snr": source.snr, "mle": source.mle}
     brief |= {"waveform": source.waveform, "fit": source.fit, "residual_snr": source.residual_snr}
+    if len(source.harmonic_snrs) > 1:
+        brief["harmonic_snrs"] = source.harmonic_snrs
     if source.posterior:
         brief["posterior"] = {name: asdict(x) for name, x in source.posterior.items()}
         brief["probability"] = source.probability

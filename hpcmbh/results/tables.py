@@ -60,6 +60,8 @@ def run_lines(run: Run) -> Iterator[RenderableType]:
     yield f"{run.path}: {_counted(len(run.sources), 'source')} found."
     if epoch := run.job.get("mission_epoch"):
         yield f"Times are mission time; add {epoch:.12g} s for the data file's own axis."
+    if choice := run.waveform_choice:
+        yield f"The waveform is {choice['name']}: {choice['reason']}."
     for truth in run.missed:
         yield f"Not found: an injected {KIND_NAMES[truth.kind]} of SNR {truth.snr:.1f}."
     for kind, ranges in run.widened.items():
@@ -116,6 +118,9 @@ def source_lines(source: Source, truth: Truth | None) -> Iterator[RenderableType
         facts.append(f"probability {source.probability:.3f}")
     yield Text(f"Source {source.index}: {', '.join(facts)}", style="bold")
     yield _parameters(source, truth)
+    if len(source.harmonic_snrs) > 1:
+        snrs = ", ".join(f"{name}: {snr:.1f}" for name, snr in source.harmonic_snrs.items())
+        yield f"Each harmonic's SNR by itself: {snrs}."
     if source.at_prior_edge:
         yield Text(
             f"The best fit is at the edge of the prior in {', '.join(source.at_prior_edge)}. "

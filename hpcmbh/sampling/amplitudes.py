@@ -21,15 +21,14 @@ import math
 
 import numpy as np
 
-from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer, sincos
+from hpcmbh.compiled import Pointer, Struct, inline, internal, sincos
 from hpcmbh.sampling.shell import FIELDS, climb, copy, densities, draw, solve_upper
-from hpcmbh.sampling.target import LINEAR, OFFSET, SQUARE, Amplitudes
+from hpcmbh.sampling.target import LINEAR, SQUARE, Amplitudes
 
 _UNIFORM_SCALE = Amplitudes.UNIFORM_SCALE.value
 _MAXIMISE_TWO = Amplitudes.MAXIMISE_TWO.value
 _MAXIMISE_ALL = Amplitudes.MAXIMISE_ALL.value
-_MAXIMISE_WITHIN = Amplitudes.MAXIMISE_WITHIN.value
-_FAINT = 30.0
+FAINT = 30.0
 # Orientation changes the scale that fits a signal by up to this factor, so a prior whose ends are
 # closer refuses most orientations.
 _NARROW = 2 * math.sqrt(2)
@@ -49,27 +48,14 @@ SCRATCH = np.dtype(
 
 
 @inline
-def power(quadratic: Pointer, a: Pointer) -> float:
-    """Return a.M.a."""
-    total = 0.0
-    for i in range(4):
-        for j in range(4):
-            total += a[i] * quadratic[SQUARE + 4 * i + j] * a[j]
-    return total
-
-
-@inline
-def log_likelihood(quadratic: Pointer, a: Pointer) -> float:
-    """Return the quadratic's value at these amplitudes."""
-    total = quadratic[OFFSET] - 0.5 * power(quadratic, a)
-    for i in range(4):
-        total += a[i] * quadratic[LINEAR + i]
-    return float(total)
+def _obey(s: Struct, law: Struct, beta: float) -> None:
+    s.form, s.low, s.high, s.least_power = law.form, law.low, law.high, beta * law.least_power
 
 
 @internal
-def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
+def factorise(s: Struct, law: Struct, quadratic: Pointer, beta: float) -> None:
     """Find the tempered Gaussian's Cholesky factor, peak and height (the F-statistic)."""
+    _obey(s, law, beta)
     ridge = 1e-13 * beta * (quadratic[SQUARE] + quadratic[SQUARE + 10])
     # Where the antenna is nearly blind, F alone would fit noise with an absurd amplitude.
     restraint = beta / s.high**2 if s.form >= _MAXIMISE_ALL else 0.0
@@ -95,7 +81,7 @@ def _factorise(s: Struct, quadratic: Pointer, beta: float) -> None:
 
 
 @inline
-def _find_cap(s: Struct) -> None:
+def find_cap(s: Struct) -> None:
     """Size the face-on cap, so that it covers the weaker polarisation's uncertainty."""
     right = math.sqrt(s.peak[0] ** 2 + s.peak[1] ** 2)
     left = math.sqrt(s.peak[2] ** 2 + s.peak[3] ** 2)
@@ -126,7 +112,7 @@ def _conditional(
 
 
 @inline
-def _within_prior(
+def within_prior(
     s: Struct, n1: float, n2: float, m11: float, m12: float, m22: float
 ) -> tuple[float, float, float, float, float]:
     """Return a Gaussian for z that hugs the prior's edge, if its own peak is well beyond that."""
@@ -158,7 +144,7 @@ def _orientation(a: Pointer) -> tuple[float, float, float, float, float]:
 def _place(s: Struct, right: float, real: float, imag: float, x: float, y: float) -> None:
     """Set the trial to an orientation's best z, plus (x, y) standard deviations."""
     n1, n2, m11, m12, m22 = _conditional(s, right, real, imag)
-    n1, n2, m11, m12, m22 = _within_prior(s, n1, n2, m11, m12, m22)
+    n1, n2, m11, m12, m22 = within_prior(s, n1, n2, m11, m12, m22)
     second = m22 - m12 * m12 / m11
     y = (n2 - m12 / m11 * n1) / second + y / math.sqrt(second)
     x = (n1 - m12 * y) / m11 + x / math.sqrt(m11)
@@ -171,6 +157,30 @@ def _scale_trial(s: Struct, right: float, real: float, imag: float, x: float, y:
     s.trial[2], s.trial[3] = real * x - imag * y, real * y + imag * x
 
 
+@inline
+def colour(s: Struct) -> None:
+    """Turn a trial of four standard normal numbers into a draw from the likelihood's Gaussian."""
+    solve_upper(s.factor, s.trial)
+    for i in range(4):
+        s.trial[i] += s.peak[i]
+
+
+@inline
+def scale_at(s: Struct, uniform: float) -> float:
+    """Turn a uniform number into a draw from the prior on the scale."""
+    if s.form == _UNIFORM_SCALE:
+        return float(s.low + (s.high - s.low) * uniform)
+    return float(1 / (1 / s.high + (1 / s.low - 1 / s.high) * uniform))
+
+
+@inline
+def scale_density(s: Struct, scale: float) -> float:
+    """Return the prior's density at a scale that it allows."""
+    if s.form == _UNIFORM_SCALE:
+        return float(1 / (s.high - s.low))
+    return float(1 / (scale**2 * (1 / s.low - 1 / s.high)))
+
+
 @internal
 def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> bool:
     """Set the trial to a draw from one of the proposals. Return success."""
@@ -179,9 +189,7 @@ def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> bool:
     if proposal == 0 or (proposal == 3 and not s.faint):
         for i in range(4):
             s.trial[i] = rng.standard_normal()
-        solve_upper(s.factor, s.trial)
-        for i in range(4):
-            s.trial[i] += s.peak[i]
+        colour(s)
         return True
     cosine = s.side * (1 - (s.cap if proposal == 1 else 2.0) * rng.random())
     imag, real = sincos(_TAU * rng.random())
@@ -189,10 +197,7 @@ def _draw(s: Struct, proposal: int, rng: np.random.Generator) -> bool:
     if proposal < 3:
         _place(s, right, left * real, left * imag, rng.standard_normal(), rng.standard_normal())
         return True
-    if s.form == _UNIFORM_SCALE:
-        scale = s.low + (s.high - s.low) * rng.random()
-    else:
-        scale = 1 / (1 / s.high + (1 / s.low - 1 / s.high) * rng.random())
+    scale = scale_at(s, rng.random())
     y, x = sincos(_TAU * rng.random())
     _scale_trial(s, right, left * real, left * imag, scale * x, scale * y)
     return True
@@ -208,7 +213,7 @@ def _weigh(s: Struct) -> float:
     if trial_power < s.least_power:
         return 0.0
     deficit = s.height - s.loss - n1 * x - n2 * y + trial_power / 2
-    n1, n2, m11, m12, m22 = _within_prior(s, n1, n2, m11, m12, m22)
+    n1, n2, m11, m12, m22 = within_prior(s, n1, n2, m11, m12, m22)
     determinant = m11 * m22 - m12 * m12
     x, y = x - (m22 * n1 - m12 * n2) / determinant, y - (m11 * n2 - m12 * n1) / determinant
     distance = 0.5 * (m11 * x * x + m22 * y * y) + m12 * x * y
@@ -217,10 +222,8 @@ def _weigh(s: Struct) -> float:
         prior = math.sqrt(determinant) / (2 * _TAU**2)
     elif not s.low <= scale <= s.high:
         return 0.0
-    elif s.form == _UNIFORM_SCALE:
-        prior = 1 / (2 * _TAU**2 * scale * (s.high - s.low))
     else:
-        prior = 1 / (2 * _TAU**2 * scale**3 * (1 / s.low - 1 / s.high))
+        prior = scale_density(s, scale) / (2 * _TAU**2 * scale)
     # Each density is divided by the likelihood relative to its peak.
     oriented = math.sqrt(determinant) / _TAU**2 * math.exp(deficit - distance)
     s.shares[0] = s.root_determinant / _TAU**2 * scale**2 * (1 - cosine**2) ** 3 / 64
@@ -245,31 +248,31 @@ def _total_share(s: Struct) -> float:
 
 
 @internal
-def _fit_within(s: Struct, a: Pointer) -> None:
-    """Set ``a`` to the best amplitudes that the prior allows, after `_factorise`."""
+def maximise(s: Struct, law: Struct, quadratic: Pointer, a: Pointer) -> float:
+    """Set ``a`` to the best amplitudes that the law allows. Return their ln L less the offset."""
+    factorise(s, law, quadratic, 1.0)
     scale, cosine = _orientation(s.peak)[:2]
-    copy(s.peak, a)
-    if not s.low <= scale <= s.high:
-        climb(s, scale, cosine)
-        copy(s.trial, a)
+    if s.form == _MAXIMISE_ALL or s.low <= scale <= s.high:
+        copy(s.peak, a)
+        return float(s.height)
+    height = climb(s, scale, cosine)
+    copy(s.trial, a)
+    return height
 
 
-@jit
-def fit_within(
-    scratch: np.ndarray, scale: tuple[float, float], quadratics: np.ndarray, out: np.ndarray
-) -> None:
-    """Fill each row of ``out`` with a quadratic's best amplitudes within a range of ``scale``."""
-    s = scratch[0]
-    s.form, s.low, s.high = _MAXIMISE_WITHIN, scale[0], scale[1]
-    for row in range(len(out)):
-        _factorise(s, pointer(quadratics[row], 0), 1.0)
-        _fit_within(s, pointer(out[row], 0))
+@internal
+def draw_from_prior(s: Struct, law: Struct, a: Pointer, rng: np.random.Generator) -> None:
+    """Set ``a`` to a draw from the prior."""
+    _obey(s, law, 1.0)
+    s.faint, s.side = 1, 1.0
+    _draw(s, 3, rng)
+    copy(s.trial, a)
 
 
 @internal
 def integrate(
     s: Struct,
-    group: Struct,
+    law: Struct,
     quadratic: Pointer,
     beta: float,
     a: Pointer,
@@ -278,31 +281,16 @@ def integrate(
 ) -> float:
     """Return ln of an estimate of the tempered likelihood's integral, and put a draw in ``a``.
 
-    With ``keep``, the present ``a`` is one of the estimate's draws, which makes the choice among
-    them a Gibbs step. ``s`` is scratch space.
+    The quadratic's offset is left out. With ``keep``, the present ``a`` is one of the estimate's
+    draws. ``s`` is scratch space.
     """
-    s.form, s.low, s.high = group.amplitudes, group.scale[0], group.scale[1]
-    base, s.least_power = beta * quadratic[OFFSET] - group.log_share, beta * group.least_power
-    if not quadratic[SQUARE] + quadratic[SQUARE + 10] > 0:  # nothing of the source is in the data
-        if s.form >= _MAXIMISE_TWO or s.least_power > 0:
-            return -math.inf
-        s.faint, s.side = 1, 1.0
-        _draw(s, 3, rng)
-        copy(s.trial, a)
-        return float(base)
-    _factorise(s, quadratic, beta)
-    if s.form == _MAXIMISE_ALL:
-        copy(s.peak, a)
-        return float(base + s.height)
-    if s.form == _MAXIMISE_WITHIN:
-        _fit_within(s, a)
-        return float(beta * log_likelihood(quadratic, a))
-    _find_cap(s)
+    factorise(s, law, quadratic, beta)
+    find_cap(s)
     scale, cosine = _orientation(s.peak)[:2]
     beyond, integrates = not s.low < scale < s.high, s.form != _MAXIMISE_TWO
-    s.faint = (s.height < _FAINT or beyond) and integrates
+    s.faint = (s.height < FAINT or beyond) and integrates
     s.proposals, s.loss = 4, 0.0
-    if integrates and (s.high < _NARROW * s.low or (beyond and s.height >= _FAINT)):
+    if integrates and (s.high < _NARROW * s.low or (beyond and s.height >= FAINT)):
         s.proposals, s.loss = 6, s.height - climb(s, scale, cosine)
     total, taken = 0.0, -1
     if keep:
@@ -330,4 +318,4 @@ def integrate(
         _, _, right, real, imag = _orientation(a)
         _place(s, right, real, imag, 0.0, 0.0)
         copy(s.trial, a)
-    return float(base + s.height - s.loss + math.log(total))
+    return float(s.height - s.loss + math.log(total))

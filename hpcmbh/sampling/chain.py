@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer
-from hpcmbh.sampling.amplitudes import SCRATCH, integrate, log_likelihood, power
+from hpcmbh.sampling import quadratic
 from hpcmbh.sampling.mixture import choose
 from hpcmbh.sampling.moves import (
     BIRTH,
@@ -23,20 +23,17 @@ from hpcmbh.sampling.moves import (
     propose,
 )
 from hpcmbh.sampling.target import (
-    AMPLITUDES,
     COUNT,
     GROUP,
     LOG_LIKELIHOOD,
     POSITION,
     POWER,
-    QUADRATIC_SIZE,
     SIGMA,
     SOURCE_SIZE,
     SOURCES,
     Functions,
     Target,
     UnknownLevel,
-    call_evaluate,
     call_focus,
     call_log_prior,
 )
@@ -54,8 +51,7 @@ _PROMINENT_POWER = 16.0
 _UNUSED = np.random.default_rng(0)
 _WORKSPACE = np.dtype(
     [
-        ("amplitudes", SCRATCH),
-        ("quadratic", "f8", QUADRATIC_SIZE),
+        ("quadratic", quadratic.QUADRATIC),
         ("trial", "f8", SOURCE_SIZE),
         ("tallies", "i8", (len(Move), 2)),
     ]
@@ -145,22 +141,20 @@ def _focus(f: Functions, state: Pointer, index: int, count: int, skip: int) -> N
 
 
 @internal
-def _evaluate(f: Functions, w: Struct, source: Pointer) -> float:
+def _evaluate(f: Functions, w: Struct, group: Struct, source: Pointer) -> float:
     """Fill the quadratic at a source's position, and return what the source adds to ln L."""
-    quadratic = pointer(w.quadratic, 0)
-    call_evaluate(f.evaluate, f.context, int(source[GROUP]), pointer(source, POSITION), quadratic)
-    return log_likelihood(quadratic, pointer(source, AMPLITUDES))
+    quadratic.evaluate(f, w.quadratic, source)
+    return quadratic.gain(w.quadratic, group.law, source)[0]
 
 
 @internal
 def _redraw(
     w: Struct, group: Struct, source: Pointer, beta: float, keep: Any, rng: np.random.Generator
 ) -> tuple[float, float]:
-    """Draw the amplitudes after `_evaluate`. Return ln of their integral, and the new gain."""
-    quadratic, amplitudes = pointer(w.quadratic, 0), pointer(source, AMPLITUDES)
-    log_integral = integrate(w.amplitudes, group, quadratic, beta, amplitudes, keep, rng)
-    source[POWER] = power(quadratic, amplitudes)
-    return log_integral, log_likelihood(quadratic, amplitudes)
+    """Draw the amplitudes on the last quadratic. Return ln of their integral, and the new gain."""
+    log_integral = quadratic.redraw(w.quadratic, group.law, source, beta, keep, rng)
+    gain, source[POWER] = quadratic.gain(w.quadratic, group.law, source)
+    return log_integral, gain
 
 
 @internal
@@ -178,7 +172,7 @@ def _visit(
     source, trial = _source(state, slot), pointer(w.trial, 0)
     index = int(source[GROUP])
     _focus(f, state, index, int(state[COUNT]), slot)
-    gain = _evaluate(f, w, source)
+    gain = _evaluate(f, w, group, source)
     others = state[LOG_LIKELIHOOD] - gain
     _copy(source, trial)
     log_integral, trial_gain = _redraw(w, group, trial, beta, np.bool_(True), rng)
@@ -196,7 +190,7 @@ def _visit(
             continue
         log_ratio += log_hastings(group, move, pointer(trial, POSITION), trial_prior)
         log_ratio -= log_hastings(group, move, pointer(source, POSITION), log_prior)
-        _evaluate(f, w, trial)
+        quadratic.evaluate(f, w.quadratic, trial)
         trial_integral, trial_gain = _redraw(w, group, trial, beta, np.bool_(False), rng)
         log_ratio += -math.inf if trial[POWER] < floor else trial_integral - log_integral
         if _accept(w, move, log_ratio, rng):
@@ -226,7 +220,7 @@ def _conceive(
     if log_prior == -math.inf:
         return -math.inf, 0.0
     _focus(f, state, index, count, count)
-    _evaluate(f, w, source)
+    quadratic.evaluate(f, w.quadratic, source)
     log_integral, gain = _redraw(w, group, source, beta, np.bool_(False), rng)
     return log_integral + log_importance(group, share, pointer(source, POSITION), log_prior), gain
 
@@ -248,7 +242,7 @@ def _jump(
             members += 1
             if members * rng.random() < 1:
                 slot = other
-    share = _BORN_ON_PEAKS_ABOVE_FLOOR if group.least_power > 0 else _BORN_ON_PEAKS
+    share = _BORN_ON_PEAKS_ABOVE_FLOOR if group.law.least_power > 0 else _BORN_ON_PEAKS
     if rng.random() < 0.5:
         if members < group.most:
             log_weight, gain = _conceive(f, w, group, index, share, state, beta, rng)
@@ -260,7 +254,7 @@ def _jump(
         source = pointer(w.trial, 0)
         _copy(_source(state, slot), source)
         _focus(f, state, index, count, slot)
-        gain = _evaluate(f, w, source)
+        gain = _evaluate(f, w, group, source)
         log_weight = _redraw(w, group, source, beta, np.bool_(True), rng)[0]
         log_weight += log_importance(group, share, pointer(source, POSITION), _log_prior(f, source))
         labellings = math.log((members + group.held) / members)
@@ -271,13 +265,13 @@ def _jump(
 
 
 @internal
-def _recompute(f: Functions, w: Struct, state: Pointer) -> None:
+def _recompute(f: Functions, w: Struct, groups: np.ndarray, state: Pointer) -> None:
     """Sum the log-likelihood afresh, adding the sources one at a time."""
     state[LOG_LIKELIHOOD] = 0.0
     for slot in range(int(state[COUNT])):
         source = _source(state, slot)
         _focus(f, state, int(source[GROUP]), slot, slot)
-        state[LOG_LIKELIHOOD] += _evaluate(f, w, source)
+        state[LOG_LIKELIHOOD] += _evaluate(f, w, groups[int(source[GROUP])], source)
 
 
 @jit
@@ -294,12 +288,12 @@ def _advance(
     w, state, visits = workspace[0], pointer(vector, 0), _EXTRA_VISITS
     for index in range(len(groups)):
         visits += groups[index].least
-    _recompute(f, w, state)
+    _recompute(f, w, groups, state)
     for sweep in range(len(states)):
         signal_beta = beta / state[SIGMA] ** 2
         for index in range(len(groups)):
             if groups[index].least < groups[index].most:
-                jumps = 0 if groups[index].least_power > 0 else _JUMPS_A_SWEEP // visits
+                jumps = 0 if groups[index].law.least_power > 0 else _JUMPS_A_SWEEP // visits
                 for _ in range(max(jumps, _FEWEST_JUMPS)):
                     _jump(f, w, groups[index], index, state, signal_beta, rng)
         count = int(state[COUNT])
@@ -314,7 +308,7 @@ def _advance(
             if group.least < group.most and _source(state, slot)[POWER] >= floor:
                 _visit(f, w, group, state, slot, signal_beta, floor, rng)
         if count > 1:  # cross terms are approximate, so a running sum of gains would drift
-            _recompute(f, w, state)
+            _recompute(f, w, groups, state)
         elif count == 0:
             state[LOG_LIKELIHOOD] = 0.0
         if noise.samples > 0:

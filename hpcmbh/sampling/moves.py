@@ -16,7 +16,8 @@ from hpcmbh.sampling.mixture import (
     draw_component,
     wrapped,
 )
-from hpcmbh.sampling.target import MAX_DIMENSION, Functions, Group, call_draw
+from hpcmbh.sampling.quadratic import law_of
+from hpcmbh.sampling.target import LAW, MAX_DIMENSION, Functions, Group, call_draw
 
 HISTORY_SIZE = 256
 _MAX_SYMMETRIES = 8
@@ -49,10 +50,10 @@ BIRTH, DEATH = Move.BIRTH.value, Move.DEATH.value
 
 PROPOSALS = np.dtype(
     [
-        *((name, "i8") for name in ("dimension", "least", "most", "held", "amplitudes")),
+        *((name, "i8") for name in ("dimension", "least", "most", "held")),
         *((name, "i8") for name in ("symmetry_count", "history_size")),
-        ("scale", "f8", 2),
-        *((name, "f8") for name in ("prior_share", "least_power", "log_share")),
+        ("law", LAW),
+        ("prior_share", "f8"),
         ("weights", "f8", BIRTH),
         *((name, "f8", MAX_DIMENSION) for name in ("periods", "deviations", "island")),
         ("fisher", "f8", (MAX_DIMENSION, MAX_DIMENSION)),
@@ -71,8 +72,7 @@ def new_proposals(groups: tuple[Group, ...]) -> np.ndarray:
         dimension, symmetries = group.dimension, len(group.symmetries)
         record["dimension"], record["held"] = dimension, group.held
         record["least"], record["most"] = group.count
-        record["amplitudes"], record["scale"] = group.amplitudes, group.scale
-        record["least_power"], record["log_share"] = group.least_power, group.log_share
+        record["law"] = law_of(group)[0]
         record["periods"][:dimension] = group.periods
         record["symmetry_count"] = symmetries
         record["symmetries"][:symmetries, :, :dimension] = group.symmetries

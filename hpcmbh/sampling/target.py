@@ -1,7 +1,7 @@
 """What the sampler knows of a model: groups of sources, four functions, and a state vector.
 
-Each source has a *position* of up to nine coordinates and four amplitudes ``a``, in which the
-log-likelihood is quadratic: ``offset + a.N - a.M.a / 2``. These 21 numbers are a *quadratic*.
+Each source has a *position* of up to nine coordinates, and four amplitudes for each harmonic. The
+log-likelihood is quadratic in those: ``offset + a.N - a.M.a / 2``. These numbers are a *quadratic*.
 """
 
 from collections.abc import Callable
@@ -13,17 +13,31 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from hpcmbh.compiled import POINTER, caller
+from hpcmbh.compiled import POINTER, Pointer, caller, inline, pointer
+from hpcmbh.physics.harmonics import MAX_HARMONICS, ROW_SIZE, weight_table
 
 MAX_DIMENSION = 9
 
-# A quadratic.
-LINEAR, SQUARE, OFFSET, QUADRATIC_SIZE = 0, 4, 20, 21
+# One harmonic's own quadratic. A source has one for each harmonic, of which the first holds the
+# offset, and then a 4 x 4 block of M for each pair.
+LINEAR, SQUARE, OFFSET, _OWN_SIZE = 0, 4, 20, 21
 
 # A state: a header, and then its sources in no particular order.
 COUNT, LOG_LIKELIHOOD, SIGMA, SOURCES = range(4)
-# A source. POWER is a.M.a, its squared signal-to-noise ratio when sigma is 1.
-GROUP, POSITION, AMPLITUDES, POWER, SOURCE_SIZE = 0, 1, 10, 14, 15
+
+# A source. Its AMPLITUDES are those of (2, 2), which with its AZIMUTH give any others. POWER is
+# a.M.a, its squared signal-to-noise ratio when sigma is 1.
+GROUP, POSITION, AMPLITUDES, POWER, AZIMUTH, SOURCE_SIZE = 0, 1, 10, 14, 15, 16
+
+LAW = np.dtype(
+    [
+        *((name, "i8") for name in ("form", "harmonics", "orient")),
+        *((name, "f8") for name in ("low", "high", "least_power", "log_share")),
+        ("table", "f8", MAX_HARMONICS * ROW_SIZE),
+    ]
+)
+"""All that a `Group` says of its amplitudes, as compiled code reads it. With several
+harmonics, ``orient`` is the address of `hpcmbh.sampling.orientations.orient`."""
 
 LOG_PRIOR = types.float64(types.int64, types.int64, POINTER)
 DRAW = types.int64(types.int64, types.int64, POINTER)
@@ -31,6 +45,23 @@ FOCUS = types.int64(types.int64, types.int64, POINTER, types.int64, types.int64)
 EVALUATE = types.int64(types.int64, types.int64, POINTER, POINTER)
 call_log_prior, call_draw = caller(LOG_PRIOR), caller(DRAW)
 call_focus, call_evaluate = caller(FOCUS), caller(EVALUATE)
+
+
+def quadratic_size(harmonics: int) -> int:
+    """Return how many numbers a quadratic has."""
+    return _OWN_SIZE * harmonics + 8 * harmonics * (harmonics - 1)
+
+
+@inline
+def own_quadratic(quadratic: Pointer, harmonic: int) -> Pointer:
+    """Return one harmonic's part of a quadratic."""
+    return pointer(quadratic, _OWN_SIZE * harmonic)
+
+
+@inline
+def cross_block(quadratic: Pointer, harmonics: int, earlier: int, later: int) -> Pointer:
+    """Return the block of M whose rows are an earlier harmonic's, and columns a later one's."""
+    return pointer(quadratic, _OWN_SIZE * harmonics + 8 * later * (later - 1) + 16 * earlier)
 
 
 class Functions(NamedTuple):
@@ -73,7 +104,8 @@ class Group:
     has none, and each of ``symmetries`` is a (sign, shift) pair of vectors that maps a position
     to a likely twin. They must include each one's inverse. ``curvature(source)`` is the Fisher
     matrix of the position. The prior holds only sources whose power is at least ``least_power``,
-    and ``log_share`` is ln of the share of all sources that those are.
+    and ``log_share`` is ln of the share of all sources that those are. ``weights`` is the
+    `weight_table` of their harmonics.
     """
 
     count: tuple[int, int]
@@ -86,6 +118,7 @@ class Group:
     held: int = 0
     least_power: float = 0.0
     log_share: float = 0.0
+    weights: np.ndarray = field(default_factory=lambda: weight_table([(2, 2)]))
 
     @property
     def dimension(self) -> int:

@@ -5,24 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcmbh.likelihood.model import Model, quadratics
+from hpcmbh.likelihood.model import Model
 from hpcmbh.physics.waveform import CHIRP_MASS, COALESCENCE_TIME, ETA
 from hpcmbh.priors.prior import Prior
-from hpcmbh.sampling.amplitudes import SCRATCH, fit_within
 from hpcmbh.sampling.chain import STEPS_A_VISIT, Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_weights
-from hpcmbh.sampling.target import (
-    AMPLITUDES,
-    LINEAR,
-    LOG_LIKELIHOOD,
-    OFFSET,
-    POSITION,
-    POWER,
-    SOURCE_SIZE,
-    SOURCES,
-    SQUARE,
-    Amplitudes,
-)
+from hpcmbh.sampling.quadratic import fits
+from hpcmbh.sampling.target import LOG_LIKELIHOOD, POSITION, POWER, SOURCE_SIZE, SOURCES
 
 ROAMING = {Move.FISHER: 0.6, Move.WIDE: 0.08, Move.ISLAND: 0.15, Move.PRIOR: 0.05}
 ROAMING[Move.SYMMETRY] = 0.12
@@ -43,23 +32,6 @@ class Peak(NamedTuple):
     def depth(self) -> float:
         """Return a key that sorts the highest peak first."""
         return -self.log_likelihood
-
-
-def fits(model: Model, positions: np.ndarray, group: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Return the F-statistic at some positions, and the sampler's row for each best fit."""
-    values = quadratics(model, group, positions)
-    linear, square = values[:, LINEAR:SQUARE], values[:, SQUARE:OFFSET].reshape(-1, 4, 4)
-    ridge = 1e-12 * np.einsum("kii->k", square) + model.groups[group].scale[1] ** -2
-    restrained = square + ridge[:, None, None] * np.eye(4)
-    amplitudes = np.linalg.solve(restrained, linear[..., None])[..., 0]
-    if model.groups[group].amplitudes == Amplitudes.MAXIMISE_WITHIN:
-        fit_within(np.zeros(1, SCRATCH), model.groups[group].scale, values, amplitudes)
-    rows = np.zeros((len(positions), SOURCE_SIZE))
-    rows[:, POSITION : POSITION + positions.shape[1]] = positions
-    rows[:, AMPLITUDES:POWER] = amplitudes
-    rows[:, POWER] = np.einsum("ki,kij,kj->k", amplitudes, square, amplitudes)
-    fit = np.einsum("ki,ki->k", amplitudes, linear) - rows[:, POWER] / 2
-    return values[:, OFFSET] + fit, rows
 
 
 class Annealer:

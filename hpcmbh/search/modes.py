@@ -11,8 +11,9 @@ from hpcmbh.physics.waveform import AXIS_END, END_BANDWIDTH, LATITUDE, LONGITUDE
 from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
+from hpcmbh.sampling.quadratic import fits
 from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
-from hpcmbh.search.annealer import CLIMBING, Annealer, fits
+from hpcmbh.search.annealer import CLIMBING, Annealer
 
 _ANTIPODE = 6  # of the sky modes
 # A twin is looked for this far from the antipode in longitude and latitude, in rad. Case A's is

@@ -7,8 +7,10 @@ import numpy as np
 from hpcmbh.likelihood.heterodyne import heterodyned
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.multirate import Multirate
+from hpcmbh.priors.prior import Prior
+from hpcmbh.sampling.quadratic import fits
 from hpcmbh.sampling.target import POSITION, Amplitudes
-from hpcmbh.search.annealer import FROZEN, Annealer, Peak, fits
+from hpcmbh.search.annealer import FROZEN, Annealer, Peak
 from hpcmbh.search.modes import any_sky, sky_twins
 from hpcmbh.search.scan import Scanner
 from hpcmbh.search.side_peaks import along_ridge, race, slipped
@@ -30,10 +32,14 @@ class SearchChain(Annealer):
     """An annealer on the multirate likelihood, with the moves that a blind search needs."""
 
     def __init__(
-        self, data: Multirate, rng: np.random.Generator, form: Amplitudes = Amplitudes.MAXIMISE_ALL
+        self,
+        data: Multirate,
+        prior: Prior,
+        rng: np.random.Generator,
+        form: Amplitudes = Amplitudes.MAXIMISE_ALL,
     ) -> None:
-        member = Member.multirate(data, _NEGLIGIBLE_POWER, amplitudes=form)
-        super().__init__(Model([member]), data.prior, rng)
+        member = Member.multirate(data, prior, _NEGLIGIBLE_POWER, amplitudes=form)
+        super().__init__(Model([member]), prior, rng)
         self._data, self._cut = data, np.inf
         self._scanner = Scanner(data) if data.prior.waveform.kind == "mbhb" else None
 
@@ -94,7 +100,7 @@ class SearchChain(Annealer):
         """
         if self.prior.allows_scale(source_at(self.prior, peak.row)):
             return peak
-        held = SearchChain(self._data, self.rng, Amplitudes.MAXIMISE_WITHIN)
+        held = SearchChain(self._data, self.prior, self.rng, Amplitudes.MAXIMISE_WITHIN)
         other = held.adaptive(
             peak.row[None, POSITION : POSITION + self.prior.dimension], "simulated"
         )

@@ -7,8 +7,9 @@ from hpcmbh.likelihood.model import Member, Model
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import COALESCENCE_TIME, END_BANDWIDTH, ETA
 from hpcmbh.priors.prior import Prior
+from hpcmbh.sampling.quadratic import fits
 from hpcmbh.sampling.target import POSITION, POWER, Amplitudes
-from hpcmbh.search.annealer import CLIMBING, Annealer, Peak, fits
+from hpcmbh.search.annealer import CLIMBING, Annealer, Peak
 
 # These sizes are about the least at which one chain found nine in ten random sources
 # (benchmarks/detection.py with one chain). The master runs more where chains disagree.

@@ -45,7 +45,9 @@ def tabulate(
     prior, work, coefficients = (priors[0], pointer(buffer, 0), pointer(buffer, WORK_SIZE))
     decode(prior, pointer(position, 0))
     prior.shape[COALESCENCE_TIME], prior.shape[LATITUDE] = arrival, math.pi / 2
-    call_prepare(prior.prepare, pointer(prior.shape, 0), pointer(prior.settings, 0), coefficients)
+    call_prepare(
+        prior.prepare[0], pointer(prior.shape, 0), pointer(prior.settings, 0), coefficients
+    )
     end = coefficients[AXIS_END]
     low, high = band[0], max(min(end, band[1]), band[0])
     if along_time:
@@ -53,7 +55,7 @@ def tabulate(
     for k in range(KNOTS):
         work[POINTS + k] = low * math.exp(math.log(high / low) * k / (KNOTS - 1))
         work[POINTS + k] = end - work[POINTS + k] if along_time else work[POINTS + k]
-    call_evaluate(prior.evaluate, coefficients, work, KNOTS)
+    call_evaluate(prior.evaluate[0], coefficients, work, KNOTS)
     frequency, time = (TRACK, POINTS) if along_time else (POINTS, TRACK)
     for k in range(KNOTS):
         f, t = work[frequency + k], work[time + k] - prior.start

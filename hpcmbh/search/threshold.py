@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcmbh.likelihood.coarse import coarse_quadrature, curvature
+from hpcmbh.likelihood.coarse import curvature, rule_for
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.priors.prior import Prior
 
@@ -24,10 +24,9 @@ def _metric_lengths(product: InnerProduct, prior: Prior) -> tuple[np.ndarray, np
     unit[:, : len(crowding)] **= crowding
     for row, position in zip(lengths, prior.from_unit(unit), strict=True):
         source = prior.source(position, prior.draw_source(rng).amplitudes)
-        rule = coarse_quadrature(product, source, 96)
-        signal = source.analytic(product.grid.settings, rule.points, product.grid.channels)
-        if power := np.sum(rule.weights * abs(signal) ** 2):
-            metric = curvature(product, prior, position, source.amplitudes / np.sqrt(power), rule)
+        rule = rule_for(product, source, 96)
+        if power := rule.power(rule.values(product.grid, source)):
+            metric = curvature(product, prior, position, source.amplitudes, 0.0, rule) / power
             values = np.linalg.eigvalsh(metric * np.outer(prior.widths, prior.widths))
             row[:] = np.sqrt(np.maximum(values, 0))
     return lengths, weights / weights.sum()
@@ -38,9 +37,10 @@ def detection_threshold(product: InnerProduct, prior: Prior, false_alarm: float)
 
     At one point 2F is chi-squared with four degrees of freedom. Each principal length L of the
     prior multiplies the number of peaks above F by about 1 + L sqrt(F / pi), as the expected Euler
-    characteristic of a smooth random field says.
+    characteristic of a smooth random field says. Higher harmonics part each peak into four.
     """
-    (lengths, weights), threshold = _metric_lengths(product, prior), 20.0
+    (lengths, weights), threshold = _metric_lengths(product, prior.dominant), 20.0
+    weights *= 4 if prior.waveform.harmonics else 1
     for _ in range(12):  # the right side changes so slowly that this settles at once
         terms = weights * np.prod(1 + lengths * np.sqrt(threshold / np.pi), axis=1)
         # A few draws dominate the mean, so its standard error is added to be safe.

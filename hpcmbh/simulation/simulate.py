@@ -12,14 +12,19 @@ from hpcmbh.data.noise_estimate import NoiseEstimate
 from hpcmbh.data.simulate import gaussian_noise
 from hpcmbh.data.stream import Stream
 from hpcmbh.job.schema import KINDS, Job, Simulation
+from hpcmbh.job.waveforms import (
+    WITH_HARMONICS,
+    WITHOUT_HARMONICS,
+    fitted_waveform,
+    injected_waveform,
+)
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.merged import whitener
+from hpcmbh.likelihood.merged import MergedBins
 from hpcmbh.noise.model import named_curve
 from hpcmbh.noise.window import Curve, fades, grid_of
-from hpcmbh.physics.harmonics import harmonics_of
 from hpcmbh.physics.names import derived
-from hpcmbh.physics.phenomd import PHENOMD
-from hpcmbh.physics.registry import CHANNELS, find_waveform
+from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.registry import CHANNELS
 from hpcmbh.physics.waveform import Waveform
 from hpcmbh.priors.prior import Prior
 from hpcmbh.seeds import generator
@@ -35,10 +40,11 @@ Truth = tuple[Waveform, dict[str, float]]
 
 def _optimal_snr(job: Job, stream: Stream, curve: Curve, truth: Truth) -> float:
     """Return a source's SNR as a run would measure it, with short ramps if long ones fade it."""
-    harmonics = harmonics_of(*truth)
+    source = Source.from_parameters(*truth)
     usual, sharp = grid_of(job, stream), grid_of(job, stream, sharp=True)
-    grid = sharp if fades(usual, sharp, curve, harmonics[0]) else usual
-    return float(np.linalg.norm(whitener(InnerProduct(grid, curve), harmonics)(harmonics)))
+    grid = sharp if fades(usual, sharp, curve, source) else usual
+    bins = MergedBins(InnerProduct(grid, curve), source)
+    return float(np.sqrt(max(bins.products(bins.harmonics(source)[None]).item(), 0)))
 
 
 def _records(job: Job, stream: Stream, curve: Curve, truths: list[Truth]) -> list[dict[str, Any]]:
@@ -48,15 +54,18 @@ def _records(job: Job, stream: Stream, curve: Curve, truths: list[Truth]) -> lis
     ]
 
 
-def listed_truths(job: Job, stream: Stream, noise: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Return what a data file lists of the sources in it, with their SNRs in a run's ``noise``."""
+def listed_truths(job: Job, stream: Stream, results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return what a data file lists of the sources in it, with SNRs for a run's noise and model."""
     assert isinstance(job.data, Path)
     binaries = read_truths(job.data) if job.detector == "lisa" else []
+    if not binaries:
+        return []
     epoch = job.mission_epoch or 0.0
+    waveform = fitted_waveform(job, "mbhb", results["revision"]["waveform"])
     listed = [
-        (PHENOMD, own | {"coalescence_time": own["coalescence_time"] - epoch}) for own in binaries
+        (waveform, own | {"coalescence_time": own["coalescence_time"] - epoch}) for own in binaries
     ]
-    records = _records(job, stream, NoiseEstimate(**noise).at, listed)
+    records = _records(job, stream, NoiseEstimate(**results["noise"]).at, listed)
     return [record for record in records if record["snr"] > _LEAST_LISTED_SNR]
 
 
@@ -67,7 +76,7 @@ def _drawn(job: Job, stream: Stream, curve: Curve, rng: np.random.Generator) -> 
     for kind in KINDS:
         population = job.sources.of(kind)
         for _ in range(rng.integers(population.count[0], population.count[1] + 1)):
-            waveform = find_waveform(kind, population.waveform, job.detector)
+            waveform = fitted_waveform(job, kind)
             prior = Prior(waveform, population.prior, grid_of(job, stream))
             source = prior.draw_source(rng)
             if job.data.snr:
@@ -105,7 +114,7 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     curve = named_curve(job, stream)
 
     truths = [
-        (find_waveform(given.kind, given.waveform, job.detector), derived(given.parameters))
+        (injected_waveform(job, given), derived(given.parameters))
         for given in simulation.injections
     ]
     if simulation.draw:
@@ -114,7 +123,7 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     whole = dataclasses.replace(
         grid_of(job, stream), band=(_LOWEST_FREQUENCY, 0.5 / stream.cadence)
     )
-    strain += whole.series([own for truth in truths for own in harmonics_of(*truth)])
+    strain += whole.series([Source.from_parameters(*truth) for truth in truths])
     if simulation.galaxy:
         strain += series(spectrum_of(sky_of(job)), stream.size)
         # The binaries take the place of the curve's confusion noise.
@@ -122,4 +131,7 @@ def simulate_job(job: Job, index: int | None = None) -> tuple[Stream, list[dict[
     if simulation.noise == "gaussian":
         rng = generator(job.seed, f"{name}/noise")
         strain += gaussian_noise(named_curve(job, stream), stream.cadence, strain.shape, rng)
+    if job.detector == "lisa":
+        rich = any(waveform.harmonics for waveform, _ in truths)
+        stream = dataclasses.replace(stream, waveform=WITH_HARMONICS if rich else WITHOUT_HARMONICS)
     return stream, _records(job, stream, curve, truths)

@@ -17,9 +17,8 @@ def stream_record(stream: Stream) -> Record:
     }
     if stream.tdi_generation is not None:
         record["tdi_generation"] = stream.tdi_generation
-    if stream.null is not None:
-        record["null"] = stream.null
-    return record
+    optional = {"null": stream.null, "mask": stream.mask, "waveform": stream.waveform}
+    return record | {name: value for name, value in optional.items() if value is not None}
 
 
 def stream_from(record: Mapping[str, Any]) -> Stream:

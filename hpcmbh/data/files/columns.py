@@ -32,6 +32,7 @@ class Columns:
     tdi_generation: int | None = None
     laser_frequency: float | None = None
     mission_epoch: float | None = None
+    waveform: str | None = None
 
     def find(self, *names: str) -> str | None:
         """Return the first of ``names`` that is a column."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcmbh import limits
 from hpcmbh.data.files.columns import NULL_NAME, TIME_NAMES, Columns, column_names, unit_in
-from hpcmbh.data.files.settings import ORBITS, Settings, unit_label
+from hpcmbh.data.files.settings import APPROXIMANTS, ORBITS, Settings, unit_label
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
 from hpcmbh.physics.tdi_units import LASER_RANGE
@@ -52,6 +52,7 @@ def read_hdf5(path: Path) -> Columns:
             steps = np.arange(dataset.shape[0]) * float(dataset.attrs["dt"])
             columns.values["t"] = float(dataset.attrs.get("t0", 0.0)) + steps
         columns.tdi_generation = settings.tdi_generation()
+        columns.waveform = settings.waveform()
         laser = columns.laser_frequency = settings.number("laser_frequency", "Hz")
         if laser is not None and not LASER_RANGE[0] <= laser <= LASER_RANGE[1]:
             raise InputError(f"laser_frequency is {laser:g} Hz, which is not light; give it in Hz")
@@ -103,3 +104,5 @@ def write_hdf5(
         config.update(orbit_type="analytic", dt=stream.cadence, t_min=stream.start, t_max=end)
         if stream.tdi_generation:
             config["tdi_generation"] = stream.tdi_generation
+        if stream.waveform:
+            config["approximant"] = APPROXIMANTS[stream.waveform]

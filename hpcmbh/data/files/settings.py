@@ -1,4 +1,4 @@
-"""What an HDF5 file says of its orbits, its TDI and its times."""
+"""What an HDF5 file says of its orbits, its TDI, its times and its model."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,9 @@ ORBITS = {
     "initial_rotation": (0.0, "rad"),
 }
 """The constellation that the response assumes."""
+APPROXIMANTS = {"phenomd": "IMRPhenomD", "phenomhm": "IMRPhenomHM"}
+"""What the Data Challenge calls each waveform."""
+_MODEL_NAMES = re.compile(r"(.*_)?(approximant|waveform|waveform_model|description)")
 _ORBIT_NAMES = {
     "nominal_arm_length": re.compile(r".*arm_?length"),
     "initial_position": re.compile(r".*initial_position"),
@@ -72,6 +75,12 @@ class Settings:
             shown = " and ".join(f"{value:g}" for value in sorted(stated))
             raise InputError(f"tdi_generation is {shown}; it must be one of 1, 1.5 and 2")
         return int(min(stated)) if stated else None
+
+    def waveform(self) -> str | None:
+        """Return the black holes' waveform, if the file names one of ours and no other model."""
+        texts = [text_of(value) for name, value, _ in self._stated if _MODEL_NAMES.fullmatch(name)]
+        named = set(re.findall(r"phenom[a-z0-9]+", " ".join(texts).lower()))
+        return named.pop() if len(named) == 1 and named <= APPROXIMANTS.keys() else None
 
     def check_orbits(self) -> None:
         """Raise `InputError` if the file has other orbits than the response assumes."""

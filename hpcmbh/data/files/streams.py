@@ -82,7 +82,8 @@ def read_recording(path: str | Path, detector: str | None = None) -> Recording:
         elif NULL_NAME in columns.values:
             null = real_null(np.array(columns.values[NULL_NAME], dtype=float), strain)
         epoch = _mission_epoch(columns)
-        stream = Stream(start, cadence, names, strain, columns.tdi_generation, null, epoch)
+        facts = columns.tdi_generation, null, epoch
+        stream = Stream(start, cadence, names, strain, *facts, waveform=columns.waveform)
         return Recording(stream, unit, columns.laser_frequency)
 
 

@@ -34,6 +34,7 @@ def on_one_branch(run: Run, source: int) -> tuple[Columns, dict[str, float], dic
     if len(draws["draw"]) < _FEWEST_DRAWS:
         raise InputError(f"{run.path}: too few draws hold source {source}; sample for longer")
     truth, factor = run.truth_of(found), found.store.get("phase_factor", 1)
+    factor = None if len(found.harmonic_snrs) > 1 else factor
     centres = found.mle | {"ecliptic_longitude": middle(draws["ecliptic_longitude"], 2 * np.pi)}
     injected = folded(truth.parameters, centres, factor) if truth else {}
     return folded(draws, centres, factor), folded(found.mle, centres, factor), injected
