@@ -40,6 +40,15 @@ CAMPAIGNS = {
     ),
     "joint": ("mbhb-dwd", ["sources.dwd.count=1"]),
     "phenomd": ("ldc", ["data={duration: 6 d, cadence: 15}", "noise=sangria"]),
+    "phenomhm": (
+        "ldc",
+        [
+            "data={duration: 6 d, cadence: 15}",
+            "noise=sangria",
+            f"{MBHB}waveform=phenomhm",
+            f"{MBHB}prior.luminosity_distance=[2e3, 6e4]",
+        ],
+    ),
 }
 DERIVED = "mass_1", "mass_2", "total_mass", "reduced_mass"
 

@@ -4,8 +4,9 @@ import time
 
 import numpy as np
 
-from hpcmbh.likelihood.model import quadratics, source_at
-from hpcmbh.sampling.target import AMPLITUDES, POSITION, sources_of
+from hpcmbh.likelihood.model import source_at
+from hpcmbh.sampling.quadratic import log_likelihoods
+from hpcmbh.sampling.target import AMPLITUDES, POSITION, POWER, SOURCE_SIZE, sources_of
 
 WALKERS, TEMPERATURES = 48, 3
 
@@ -32,10 +33,9 @@ def ess_per_second(measured, steps=3000):
         a = (
             (1 + hands * cosine) ** 2 / 4 / distance * np.exp(1j * (phase + 2 * psi * hands))
         ).view(float)
-        positions = np.pad(x[:, :size], ((0, 0), (0, AMPLITUDES - POSITION - size)))
-        q, log_prior = quadratics(measured.model, 0, positions), prior.inspect(positions)[1]
-        square = np.einsum("ki,kij,kj->k", a, q[:, 4:20].reshape(-1, 4, 4), a)
-        values = np.sum(a * q[:, :4], axis=1) - square / 2 + q[:, 20] + log_prior
+        rows = np.zeros((len(x), SOURCE_SIZE))
+        rows[:, POSITION : POSITION + size], rows[:, AMPLITUDES:POWER] = x[:, :size], a
+        values = log_likelihoods(measured.model, rows) + prior.inspect(x[:, :size])[1]
         return np.where(np.isfinite(values), values, -1e300)
 
     spans = np.ptp(points[:, :size], axis=0)

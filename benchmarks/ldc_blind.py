@@ -38,7 +38,9 @@ def main():
             print(f"  SNR {snr:.0f}: most extreme rank {rank:.4f}, in {name}")
         for truth in result.missed if result else ():
             print(f"  MISSED: SNR {truth.snr:.0f} at {truth.parameters['coalescence_time']:.0f} s")
-        print(Row(path.name, str(result), timing), flush=True)
+        choice = hpcmbh.load(options.folder / path.stem).waveform_choice if result else {}
+        words = f"{result}; {choice.get('name')}; {timing.cpu_seconds:.0f} CPU-s"
+        print(Row(path.name, words, timing), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ Run it with the interpreter that install_peers.sh sets up. The answers go to OUT
     make_ldc_data.py month.h5 --days 30 --random 1
     make_ldc_data.py year.h5 --days 365 --catalogue sangria.csv --galaxy 3000
 
-Up to 60 days, black holes go through ldc's time-domain response. Longer spans use lisabeta's
-frequency-domain response, which matches it to about 1e-7 in mismatch and is far quicker. Noise is
-ldc's "sangria" curve, cut from a series twice as long so that it is not periodic. --galaxy adds
+Up to 60 days, black holes go through ldc's time-domain response. Longer spans, and --harmonics, use
+lisabeta's frequency-domain response, which matches it to about 1e-7 in mismatch and is far quicker.
+Noise is ldc's "sangria" curve, cut from a longer series so that it is not periodic. --galaxy adds
 stationary confusion noise and that many bright white-dwarf binaries from a rough population.
 The SNRs in the answers count the confusion noise but not those binaries.
 
@@ -87,7 +87,7 @@ def physical(row):
     }
 
 
-def black_hole_spectrum(p, f):
+def black_hole_spectrum(p, f, harmonics):
     """A, E and T at the frequencies f, in NumPy's Fourier convention."""
     source = {
         "m1": p["mass_1"],
@@ -106,11 +106,12 @@ def black_hole_spectrum(p, f):
         source,
         f,
         TDIrescaled=False,
-        approximant="IMRPhenomD",
+        approximant="IMRPhenomHM" if harmonics else "IMRPhenomD",
         minf=1e-5,
         timetomerger_max=p["coalescence_time"] / YEAR + 0.3,
+        **({"acc": 1e-6, "DeltalnMf_max": 0.002} if harmonics else {}),
     )
-    return np.conj([modes[2, 2][channel] for channel in ("chan1", "chan2", "chan3")])
+    return np.conj([sum(modes[lm][f"chan{n}"] for lm in modes["modes"]) for n in (1, 2, 3)])
 
 
 def black_hole_xyz(row, t):
@@ -147,9 +148,9 @@ def galaxy_spectrum(rng, count, f, psd, duration):
     return total
 
 
-def make(rows, days, galaxy, rng):
+def make(rows, days, galaxy, harmonics, rng):
     t = np.arange(0, days * 86400, DT)
-    size = 2 * len(t)
+    size = 2 * max(len(t), int(150 * 86400 / DT) * harmonics)  # so that no inspiral wraps round
     f = np.fft.rfftfreq(size, DT)
     model = get_noise_model("sangria", np.maximum(f, f[1]), wd=1 if galaxy else 0)
     psd = np.array([model.psd(option=channel) for channel in "AET"])
@@ -160,10 +161,10 @@ def make(rows, days, galaxy, rng):
     for row in rows:
         row["Distance"] = ldc_cosmo.luminosity_distance(row["Redshift"]).value
         source = physical(row)
-        spectrum = black_hole_spectrum(source, f[band])
+        spectrum = black_hole_spectrum(source, f[band], harmonics)
         power = abs(spectrum[:2]) ** 2 / psd[:2, band] * (f[band] < 0.025)
         truth.append(dict(source, snr=np.sqrt(4 * f[1] * power.sum())))
-        if days <= 60:
+        if days <= 60 and not harmonics:
             xyz += black_hole_xyz(row, t)
         else:
             aet[:, band] += spectrum
@@ -187,9 +188,10 @@ def main():
     parser.add_argument(
         "--galaxy", type=int, default=0, help="number of bright white-dwarf binaries"
     )
+    parser.add_argument("--harmonics", action="store_true", help="IMRPhenomHM, as in Sangria-HM")
     parser.add_argument("--training", action="store_true", help="list the binaries in the file")
     args = parser.parse_args()
-    if 60 < args.days < 120:
+    if 60 < args.days < 120 and not args.harmonics:
         parser.error(
             "spans from 60 to 120 days would wrap around; choose a shorter or a longer one"
         )
@@ -201,7 +203,7 @@ def main():
     rows = sorted(
         (r for r in rows if r["CoalescenceTime"] < duration), key=lambda r: r["CoalescenceTime"]
     )
-    t, xyz, truth = make(rows, args.days, args.galaxy, rng)
+    t, xyz, truth = make(rows, args.days, args.galaxy, args.harmonics, rng)
     ldc_io.save_array(
         str(args.out),
         np.rec.fromarrays([t, *xyz], names="t,X,Y,Z"),

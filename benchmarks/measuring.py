@@ -7,13 +7,13 @@ import numpy as np
 
 from hpcmbh.campaign.runner import Runner
 from hpcmbh.job.resolve import resolve
-from hpcmbh.likelihood.model import quadratics
 from hpcmbh.pipeline.blocks import block_model
 from hpcmbh.pipeline.errors import likelihood_errors
 from hpcmbh.pipeline.estimate import estimate, final_catalogue, posterior_record
 from hpcmbh.pipeline.search import search
 from hpcmbh.pipeline.tasks import Tasks
-from hpcmbh.sampling.target import AMPLITUDES, POSITION, sources_of
+from hpcmbh.sampling.quadratic import log_likelihoods
+from hpcmbh.sampling.target import sources_of
 from hpcmbh.simulation.simulate import simulate_job
 
 ONE_SOURCE = "sources.mbhb.count=1"
@@ -23,11 +23,12 @@ _ANGLES |= {"ecliptic_longitude": 1.0, "ecliptic_latitude": 0.6}
 _MERGER = {"mass_1": 2e6, "mass_2": 1e6, "chi_1": 0.5, "chi_2": 0.3, "luminosity_distance": 1e5}
 _LINE = {"frequency": 3e-3, "frequency_derivative": 1e-16, "amplitude": 1e-22}
 _YEAR = {"duration": "1 yr", "cadence": 15, "noise": "none"}
-# The two sources on which the peers are timed.
+# The sources on which the peers are timed.
 PHENOMD = _TDI | {
     "data": _YEAR | {"injections": [_MERGER | _ANGLES | {"coalescence_time": "0.8 yr"}]},
     "sources": {"mbhb": {"count": 1, "prior": {"coalescence_time": ["0.79 yr", "0.81 yr"]}}},
 }
+PHENOMHM = PHENOMD | {"sources": {"mbhb": PHENOMD["sources"]["mbhb"] | {"waveform": "phenomhm"}}}
 WHITE_DWARF = _TDI | {
     "data": _YEAR | {"injections": [_LINE | _ANGLES]},
     "sources": {
@@ -80,15 +81,14 @@ class Measured:
         """Return the microseconds that a likelihood takes, and its worst error over some draws."""
         states = self.ladders.draws(draws // self.job.sample.ladders)
         errors = likelihood_errors(self.observation, [self.ladders.block], [states]).own
-        positions = sources_of(states)[1][:, POSITION:AMPLITUDES]
-        return microseconds(self.model, np.tile(positions, (100, 1))), abs(errors).max()
+        return microseconds(self.model, np.tile(sources_of(states)[1], (100, 1))), abs(errors).max()
 
 
-def microseconds(model, positions):
-    """Return the least time, of five tries, that a model's likelihood takes at a position."""
+def microseconds(model, rows):
+    """Return the least time, of five tries, that a model's likelihood takes for a source."""
     times = []
     for _ in range(5):
         started = time.process_time()
-        quadratics(model, 0, positions)
+        log_likelihoods(model, rows)
         times.append(time.process_time() - started)
-    return 1e6 * min(times) / len(positions)
+    return 1e6 * min(times) / len(rows)

@@ -2,7 +2,7 @@
 
 Run it with the interpreter that install_peers.sh sets up:
 
-    OMP_NUM_THREADS=1 PEERS/bin/python benchmarks/peers_likelihood.py [--sample STEPS]
+    OMP_NUM_THREADS=1 PEERS/bin/python benchmarks/peers_likelihood.py [--sample STEPS] [--harmonics]
 """
 
 import argparse
@@ -19,6 +19,7 @@ from lisatools.detector import scirdv1
 from lisatools.sensitivity import AET1SensitivityMatrix, get_sensitivity
 
 BATCH = 256
+MODES = [(2, 2), (2, 1), (3, 3), (3, 2), (4, 4), (4, 3)]
 MEGAPARSEC = 3.085677581491367e22
 
 
@@ -43,12 +44,13 @@ def bbhx_arguments(p):
     ])  # fmt: skip
 
 
-def bbhx_likelihood(nodes):
+def bbhx_likelihood(nodes, harmonics):
     """Return the log-likelihood of noise-free data, and their SNR."""
-    generator = BBHWaveformFD(amp_phase_kwargs={"run_phenomd": True}, force_backend="cpu")
+    generator = BBHWaveformFD(amp_phase_kwargs={"run_phenomd": not harmonics}, force_backend="cpu")
     f = np.arange(*peers_source.BAND, 1 / peers_source.YEAR)
     truth = bbhx_arguments(peers_source.SOURCE)
-    data = generator(*truth, freqs=f, modes=[(2, 2)], length=8096, fill=True, squeeze=True)[0]
+    modes = MODES if harmonics else MODES[:1]
+    data = generator(*truth, freqs=f, modes=modes, length=8096, fill=True, squeeze=True)[0]
     noise = AET1SensitivityMatrix(f, model=scirdv1)
     likelihood = HeterodynedLikelihood(
         generator, f, data, truth, nodes, sens_mat=noise, force_backend="cpu"
@@ -56,8 +58,8 @@ def bbhx_likelihood(nodes):
     return lambda p: likelihood.get_ll(bbhx_arguments(p)), np.sqrt(likelihood.reference_d_d)
 
 
-def time_bbhx(nodes):
-    log_likelihood, snr = bbhx_likelihood(nodes)
+def time_bbhx(nodes, harmonics):
+    log_likelihood, snr = bbhx_likelihood(nodes, harmonics)
     batch, one = (peers_source.parameters(peers_source.near_truth(n)) for n in (BATCH, 1))
     return {
         "snr": snr,
@@ -83,12 +85,17 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[64, 128, 256])
     parser.add_argument("--sample", type=int, metavar="STEPS", help="run Eryn too; 3000 will do")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--harmonics", action="store_true", help="IMRPhenomHM, with all six")
     args = parser.parse_args()
-    report = {"bbhx": {nodes: time_bbhx(nodes) for nodes in args.nodes}, "gbgpu": time_gbgpu()}
+    report = {
+        "bbhx": {nodes: time_bbhx(nodes, args.harmonics) for nodes in args.nodes},
+        "gbgpu": time_gbgpu(),
+    }
     if args.sample:
-        report["bbhx_eryn"] = peers_source.sample(bbhx_likelihood(128)[0], args.sample, args.seed)[
-            1
-        ]
+        likelihood = bbhx_likelihood(128, args.harmonics)[0]
+        report["bbhx_eryn"] = peers_source.sample(
+            likelihood, args.sample, args.seed, args.harmonics
+        )[1]
     print(json.dumps(report))
 
 

@@ -63,13 +63,13 @@ def near_truth(count, seed=0):
     return coordinates(SOURCE) + widths * np.random.default_rng(seed).normal(size=(count, 11))
 
 
-def sample(log_likelihood, steps, seed):
+def sample(log_likelihood, steps, seed, harmonics=False):
     """Burn in for ``steps``, then take as many. Return the cold chain and figures about it."""
     np.random.seed(seed)  # noqa: NPY002 - Eryn takes its state from here
-    truth = coordinates(SOURCE)
+    truth, period = coordinates(SOURCE), np.pi * (1 + harmonics)  # the period is the phase's
     bounds = [
         (truth[0] - 0.1, truth[0] + 0.1), (0.05, 1), (-0.99, 0.99), (-0.99, 0.99), (1e2, 1e6),
-        (0, np.pi), (-1, 1), (0, 2 * np.pi), (-1, 1), (0, np.pi),
+        (0, period), (-1, 1), (0, 2 * np.pi), (-1, 1), (0, np.pi),
         (truth[10] - 3e3, truth[10] + 3e3),
     ]  # fmt: skip
     sampler = EnsembleSampler(
@@ -80,7 +80,7 @@ def sample(log_likelihood, steps, seed):
         branch_names=["mbhb"],
         tempering_kwargs={"ntemps": TEMPERATURES},
         moves=[(StretchMove(), 0.9), (SkyMove(which="both"), 0.05), (SkyMove(which="lat"), 0.05)],
-        periodic={"mbhb": {5: np.pi, 7: 2 * np.pi, 9: np.pi}},
+        periodic={"mbhb": {5: period, 7: 2 * np.pi, 9: np.pi}},
         vectorize=True,
     )
     start = near_truth(TEMPERATURES * WALKERS, seed).reshape(TEMPERATURES, WALKERS, 1, -1)

@@ -6,6 +6,7 @@ Run it with the interpreter that install_peers.sh sets up:
 """
 
 import argparse
+import functools
 
 import lisabeta.lisa.lisa as lisabeta
 import numpy as np
@@ -25,8 +26,8 @@ def angles(rng):
     return longitude, np.arcsin(rng.uniform(-1, 1)), np.arccos(rng.uniform(-1, 1)), psi / 2, phase
 
 
-def black_holes(rng, points):
-    """One draw from the prior of the job `ldc`, from a year before the merger to M f = 0.3."""
+def black_holes(rng, points, harmonics=False):
+    """One draw from the prior of the job `ldc`, from a year before the merger to past its end."""
     mass, ratio = np.exp(rng.uniform(np.log(1e5), np.log(5e7))), rng.uniform(0.05, 1)
     eta, seconds = ratio / (1 + ratio) ** 2, mass * 4.925491e-6
     chi_1, chi_2 = rng.uniform(-0.99, 0.99, 2)
@@ -40,20 +41,29 @@ def black_holes(rng, points):
         "Deltat": time, "dist": 1.0, "inc": inclination, "phi": phase, "lambda": longitude,
         "beta": latitude, "psi": psi,
     }  # fmt: skip
-    signal = lisabeta.GenerateLISATDI_SMBH(
-        source,
-        gridfreq=f,
-        TDI="TDI2AET" if generation == 2 else "TDIAET",
-        TDIrescaled=False,
-        LISAconst=dict(LISAconstProposal, OrbitL=arm, OrbitPhi0=position),
-    )[2, 2]
-    carrier = signal["amp"] * np.exp(1j * (signal["phase"] + signal["phaseRdelay"]))
+    options = {
+        "TDI": "TDI2AET" if generation == 2 else "TDIAET",
+        "TDIrescaled": False,
+        "LISAconst": dict(LISAconstProposal, OrbitL=arm, OrbitPhi0=position),
+    }
+    if harmonics:  # (4, 4) has twice the frequency at any time
+        f = np.geomspace(max(2 * lowest, 1e-5), min(0.7 / seconds, 0.1), points)
+        # The default grid's splines would cost a mismatch of 5e-8.
+        options |= {"acc": 1e-6, "DeltalnMf_max": 0.002, "minf": 5e-6, "timetomerger_max": 1.2}
+        modes = lisabeta.GenerateLISATDIFreqseries_SMBH(
+            source, f, approximant="IMRPhenomHM", **options
+        )
+        channels = [sum(modes[lm][name] for lm in modes["modes"]) for name in ("chan1", "chan2")]
+    else:
+        signal = lisabeta.GenerateLISATDI_SMBH(source, gridfreq=f, **options)[2, 2]
+        carrier = signal["amp"] * np.exp(1j * (signal["phase"] + signal["phaseRdelay"]))
+        channels = [carrier * signal["transferL1"], carrier * signal["transferL2"]]
     return {
         "shape": [mass * eta**0.6, eta, chi_1, chi_2, time, 0, 0, longitude, latitude],
         "settings": [0, generation, position, 0, arm],
         "angles": [inclination, psi, phase],
         "points": f,
-        "signal": np.conj([carrier * signal["transferL1"], carrier * signal["transferL2"]]),
+        "signal": np.conj(channels),
     }
 
 
@@ -102,6 +112,7 @@ def main():
     for name, draw, count in [
         ("phenomd", black_holes, args.draws),
         ("drifting", white_dwarfs, max(args.draws // 10, 1)),
+        ("phenomhm", functools.partial(black_holes, harmonics=True), args.draws),
     ]:
         draws = [draw(rng, args.points) for _ in range(count)]
         arrays |= {f"{name}_{key}": np.array([d[key] for d in draws]) for key in draws[0]}

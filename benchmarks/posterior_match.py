@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measuring import PHENOMD
+from measuring import PHENOMD, PHENOMHM
 from scipy import stats
 
 import hpcmbh
@@ -41,24 +41,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("draws", type=Path)
     path = parser.parse_args().draws
-    theirs, their_ess = (
-        pd.read_csv(path),
-        json.loads(path.with_suffix(".json").read_text())["worst_ess"],
-    )
+    theirs, report = pd.read_csv(path), json.loads(path.with_suffix(".json").read_text())
+    their_ess, job = report["worst_ess"], PHENOMHM if report["harmonics"] else PHENOMD
     with tempfile.TemporaryDirectory() as folder:
         longer = {"sample.effective_samples": OUR_ESS}
-        run = hpcmbh.load(hpcmbh.run(PHENOMD, folder, overrides=longer))
+        run = hpcmbh.load(hpcmbh.run(job, folder, overrides=longer))
         ours, truth = pd.DataFrame(run.draws(0)), run.truths[0].parameters
-        prior = Observation(resolve(PHENOMD)[0], run.data).priors["mbhb"]
+        prior = Observation(resolve(job)[0], run.data).priors["mbhb"]
     names = list(theirs)
     theirs["mass_ratio"] = theirs["mass_2"] / theirs["mass_1"]
     theirs["chirp_mass"] = (
         theirs["mass_2"] / theirs["mass_ratio"] ** 0.4 / (1 + theirs["mass_ratio"]) ** 0.2
     )
     for draws in (ours, theirs):
-        # Turning both by a quarter cycle leaves the signal as it is.
-        draws["phase"] = (draws["phase"] + np.pi / 2 * (draws["psi"] % np.pi > np.pi / 2)) % np.pi
-        draws["psi"] %= np.pi / 2
+        draws["phase"], draws["psi"] = draws["phase"] % (2 * np.pi), draws["psi"] % np.pi
+        if not report["harmonics"]:  # turning both by a quarter cycle leaves the signal as it is
+            draws["phase"] = (draws["phase"] + np.pi / 2 * (draws["psi"] > np.pi / 2)) % np.pi
+            draws["psi"] %= np.pi / 2
         draws["ecliptic_longitude"] %= 2 * np.pi
     allowed = stats.kstwobign.isf(1e-3) * np.sqrt(1 / their_ess + 1 / OUR_ESS)
     print(f"Monte Carlo error allows a gap of {allowed:.3f}")

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcmbh.physics.angles import PERIODS
 from hpcmbh.results.sources import match
 
 TAIL = 5e-4
 """A truth is *inside* if each parameter is in the central 99.9% of the source's draws."""
-# Each signal has several values of these two, and a catalogue's may be any of them.
+# Without harmonics each signal has several values of these two, and a catalogue's may be any of them.
 _UNTESTED = "psi", "phase"
 
 
@@ -50,7 +51,9 @@ def score(run, truths):
     for index, own in sorted(pairs.items()):
         draws, truth = run.draws(index), truths[own].parameters
         prior = run.job["sources"][truths[own].kind]["prior"]
-        names = (truth.keys() & draws.keys()) - {*_UNTESTED, *_on_boundary(truth, prior)}
+        untested = _UNTESTED * (len(run.sources[index].harmonic_snrs) == 1)
+        names = (truth.keys() & draws.keys()) - {*untested, *_on_boundary(truth, prior)}
+        truth = truth | {name: truth[name] % PERIODS[name] for name in _UNTESTED}
         shares = {name: np.mean(draws[name] < truth[name]) for name in sorted(names)}
         worst = max(shares, key=lambda name: abs(shares[name] - 0.5))
         ranks.append((run.sources[index].snr, worst, shares[worst]))

@@ -10,7 +10,7 @@ import eryn_baseline
 import numpy as np
 import numpy_f_statistic
 from commands import Row
-from measuring import ONE_SOURCE, PHENOMD, WHITE_DWARF, Measured, microseconds
+from measuring import ONE_SOURCE, PHENOMD, PHENOMHM, WHITE_DWARF, Measured, microseconds
 
 from hpcmbh.campaign.launcher import one_thread
 from hpcmbh.likelihood.model import Member, Model
@@ -43,15 +43,16 @@ def search():
         multirate(a.observation, Segment("mbhb"), Residual([], a.catalogue.noise)),
         a.catalogue.sources[0],
     )
-    model, position = Model([Member.multirate(tiles, tiles.prior, 0.0)]), tiles.prior.position(best.shape)
+    model, position = (
+        Model([Member.multirate(tiles, tiles.prior, 0.0)]),
+        tiles.prior.position(best.shape),
+    )
     inverse_psd = tiles.product.inverse_psd(np.fft.rfftfreq(65536, a.stream.cadence))
     exact = numpy_f_statistic.f_statistic(
         best.parameters(), a.stream.times, a.stream.strain, inverse_psd, 65536
     )
-    cost, error = (
-        microseconds(model, np.tile(position, (5000, 1))),
-        fits(model, position[None])[0][0] / exact - 1,
-    )
+    (value,), rows = fits(model, position[None])
+    cost, error = microseconds(model, np.tile(rows, (5000, 1))), value / exact - 1
     ratio = 1e6 * baseline / cost
     yield Row(
         "Case A: one full-band F-statistic",
@@ -59,7 +60,7 @@ def search():
     )
     for annealing in ("frequency", "simulated"):
         started = time.process_time()
-        SearchChain(tiles, np.random.default_rng(0)).paper(annealing)
+        SearchChain(tiles, tiles.prior, np.random.default_rng(0)).paper(annealing)
         yield Row(
             f"Case A: the paper's chain, {annealing} annealing",
             f"{time.process_time() - started:.2f} CPU-s",
@@ -98,27 +99,40 @@ def sampler():
     yield Row("`mbhb-dwd`: one step", f"{1e6 * seconds / joint.posterior['steps']:.1f} µs")
 
 
-def lisa(peers):
-    measured, cost, rate = yield from posterior("PhenomD", PHENOMD)
+def _beside_bbhx(peers, name, job, *options):
+    """Yield rows for a black hole's model, and return what the peers' script reports."""
+    measured, cost, rate = yield from posterior(name, job)
     yield Row(
-        "PhenomD: weights of the true sky and its reflection",
+        f"{name}: weights of the true sky and its reflection",
         "{:.2f} and {:.2f}".format(*measured.sources[0]["sky_modes"][[0, 4]]),
     )
-    line_cost, error = (
-        Measured(WHITE_DWARF, "sample.effective_samples=400").sample().roq_likelihood(40)
+    script = [peers, Path(__file__).with_name("peers_likelihood.py"), "--nodes", "128", *options]
+    theirs = json.loads(subprocess.check_output(script, text=True).splitlines()[-1])
+    bbhx = theirs["bbhx"]["128"]["batched_microseconds"]
+    eryn = theirs["bbhx_eryn"]["worst_ess_per_second"]
+    yield Row(
+        f"{name}: BBHx, 128 nodes, batched",
+        f"{bbhx:.0f} µs; ours is {bbhx / cost:.0f} times faster",
     )
     yield Row(
-        "White dwarf in a year of TDI: one likelihood",
-        f"{line_cost:.2f} µs; worst error in ln L {error:.3f}",
+        f"{name}: BBHx with Eryn", f"{eryn:.1f} ESS a CPU-s; ours is {rate / eryn:.0f} times that"
     )
-    script = [peers, Path(__file__).with_name("peers_likelihood.py")]
-    output = subprocess.check_output([*script, "--nodes", "128", "--sample", "1500"], text=True)
-    theirs = json.loads(output.splitlines()[-1])
-    bbhx, gbgpu = (own["batched_microseconds"] for own in (theirs["bbhx"]["128"], theirs["gbgpu"]))
-    eryn = theirs["bbhx_eryn"]["worst_ess_per_second"]
-    yield Row("BBHx, 128 nodes, batched", f"{bbhx:.0f} µs; ours is {bbhx / cost:.0f} times faster")
-    yield Row("BBHx with Eryn", f"{eryn:.1f} ESS a CPU-s; ours is {rate / eryn:.0f} times that")
-    yield Row("GBGPU, batched", f"{gbgpu:.0f} µs; ours is {gbgpu / line_cost:.0f} times faster")
+    return theirs
+
+
+def lisa(peers):
+    theirs = yield from _beside_bbhx(peers, "PhenomD", PHENOMD, "--sample", "1500")
+    cost, error = Measured(WHITE_DWARF, "sample.effective_samples=400").sample().roq_likelihood(40)
+    yield Row(
+        "White dwarf in a year of TDI: one likelihood",
+        f"{cost:.2f} µs; worst error in ln L {error:.3f}",
+    )
+    gbgpu = theirs["gbgpu"]["batched_microseconds"]
+    yield Row("GBGPU, batched", f"{gbgpu:.0f} µs; ours is {gbgpu / cost:.0f} times faster")
+
+
+def harmonics(peers):
+    yield from _beside_bbhx(peers, "PhenomHM", PHENOMHM, "--harmonics", "--sample", "1000")
 
 
 def rows(peers):
@@ -128,3 +142,4 @@ def rows(peers):
         yield from search()
         yield from sampler()
         yield from lisa(peers)
+        yield from harmonics(peers)

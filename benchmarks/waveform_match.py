@@ -6,6 +6,7 @@ The mismatch has nothing maximised. The residual, |ours - theirs| / |theirs|, al
 """
 
 import argparse
+import dataclasses
 import json
 import time
 
@@ -14,17 +15,17 @@ import numpy as np
 from hpcmbh.compiled import jit, pointer
 from hpcmbh.physics import waveform as kernels
 from hpcmbh.physics.noise import noise_psd, tdi_transfer
+from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.phenomd import PHENOMD
+from hpcmbh.physics.phenomhm import PHENOMHM
 from hpcmbh.physics.tdi_white_dwarf import DRIFTING
 
 
 def signal(waveform, shape, settings, angles, points):
     inclination, psi, phase = angles
-    rows = waveform.rows(shape, settings, points)
-    basis = (rows[2::2] + 1j * rows[3::2]).reshape(2, 2, -1)
-    hand = np.array([1, -1])
-    z = (1 + hand * np.cos(inclination)) ** 2 / 4
-    total = (z * np.exp(1j * (waveform.phase_factor * phase + 2 * hand * psi))) @ basis
+    named = {"inclination": inclination, "psi": psi, "phase": phase, waveform.scale_name: 1.0}
+    source = dataclasses.replace(Source.from_parameters(waveform, named), shape=shape)
+    total = source.analytic(settings, points, 2)
     return total if waveform.axis == "frequency" else total.real
 
 
@@ -70,7 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("signals")
     saved, report = np.load(parser.parse_args().signals), {}
-    for waveform in PHENOMD, DRIFTING:
+    for waveform in PHENOMD, PHENOMHM, DRIFTING:
         keys = "shape", "settings", "angles", "points", "signal"
         draws = list(zip(*(saved[f"{waveform.name}_{key}"] for key in keys), strict=True))
         mismatch, residual = np.transpose([compare(waveform, *draw) for draw in draws])

@@ -179,8 +179,8 @@ def test_a_plateau_does_not_depend_on_the_group_that_its_rows_came_from():
     observation, prior = noise_only("phenomd")
     source, spreads = drawn(observation, prior, np.random.default_rng(9), 50.0), []
     for group in (0, 1):
-        row = row_of(prior, source, group)
-        row[POWER] = 50.0**2
+        row = row_of(prior, source)
+        row[GROUP], row[POWER] = group, 50.0**2
         rng = np.random.default_rng(0)
         spreads.append(plateau(observation.product(Noise()), prior, source, row[None], rng))
     assert np.array_equal(*spreads) and np.ptp(spreads[0][:, POSITION]) > 0

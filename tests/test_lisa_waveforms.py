@@ -10,6 +10,7 @@ from hpcmbh.compiled import jit, pointer
 from hpcmbh.physics import elementary
 from hpcmbh.physics import waveform as slots
 from hpcmbh.physics.constants import SOLAR_MASS_SECONDS
+from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.registry import find_waveform
 
 PHENOMD, DRIFTING = (
@@ -30,17 +31,20 @@ def basis(waveform, shape, settings, points):
 
 def signal(waveform, case):
     inclination, psi, phase = case["angles"]
-    hand = np.array([1, -1])
-    z = (1 + hand * np.cos(inclination)) ** 2 / 4
-    z = z * np.exp(1j * (waveform.phase_factor * phase + 2 * hand * psi))
-    return z @ basis(waveform, case["shape"], case["settings"], case["points"])
+    named = {"inclination": inclination, "psi": psi, "phase": phase, waveform.scale_name: 1.0}
+    source = Source.from_parameters(waveform, named)
+    source.shape[:] = case["shape"]
+    return source.analytic(np.array(case["settings"]), np.array(case["points"]), 2)
 
 
-@pytest.mark.parametrize("case", VECTORS["phenomd"])
-def test_phenomd_matches_lisabeta(case):
+@pytest.mark.parametrize(
+    ("name", "case"), [(name, case) for name in ("phenomd", "phenomhm") for case in VECTORS[name]]
+)
+def test_black_holes_match_lisabeta(name, case):
     # lisabeta's solar mass differs by 1.6e-8, which shows in a long inspiral's phase.
     expected = np.array(case["real"]) + 1j * np.array(case["imaginary"])
-    np.testing.assert_allclose(signal(PHENOMD, case), expected, rtol=1e-4)
+    waveform = find_waveform("mbhb", name, "lisa")
+    np.testing.assert_allclose(signal(waveform, case), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("case", VECTORS["drifting"])

@@ -4,6 +4,7 @@ Two signals near each other share their carrier, which cancels in their product.
 with stationary-phase weights gives their inner product, to a percent or so of their *difference*.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _STEPS = dict(
     zip(SHAPE_NAMES, (1e-7, 1e-7, 1e-5, 1e-5, 1e-2, 1e-12, 1e-20, 1e-5, 1e-6), strict=True)
 )
 _SPREAD_CYCLES = 40
+_CURVATURE_POINTS = 96, 40  # for one harmonic, and for each of several
 
 
 class Rule(NamedTuple):
@@ -121,6 +123,41 @@ def stencil(prior: Prior, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return np.vstack([centre + np.diag(steps), centre - np.diag(steps), centre]), steps
 
 
+def _slopes(
+    product: InnerProduct,
+    prior: Prior,
+    position: np.ndarray,
+    amplitudes: np.ndarray,
+    azimuth: float,
+    rule: Rule | None,
+) -> np.ndarray:
+    """Return a signal's whitened slopes, less what its distance and orientation can mimic.
+
+    They are along each coordinate, and then along a turn of the azimuth that leaves (2, 2) alone.
+    Each harmonic has columns of its own, so the products between them are left out.
+    """
+    dimension, grid, (positions, steps) = prior.dimension, product.grid, stencil(prior, position)
+    shapes = prior.inspect(np.vstack([positions, np.tile(positions[-1], (4, 1))]))[0]
+    source = prior.source(positions[-1], amplitudes, azimuth)
+    harmonics, orders = source.harmonics, [order for _, order in prior.waveform.modes]
+    rule = rule or rule_for(product, harmonics[0], _CURVATURE_POINTS[len(harmonics) > 1])
+    roots, parts = np.sqrt(np.einsum("kkp->kp", rule.weights)), []
+    for own, free, m, root in zip(harmonics, source.slopes, orders, itertools.cycle(roots)):
+        turned = (1j * (m - 2) * own.circular).view(float)
+        rows = np.vstack([np.tile(own.amplitudes, (2 * dimension, 1)), turned, free])
+        values = Source(own.waveform, shapes, rows).analytic(
+            grid.settings, rule.points, grid.channels
+        )
+        parts.append((values * root).reshape(len(values), -1))
+    values = np.hstack(parts).view(float)
+    slopes = (values[:dimension] - values[dimension:-5]) / (2 * steps[:, None])
+    rows = np.vstack([slopes, values[-5:]])
+    for _ in range(4):  # Gram-Schmidt, since the slopes' products would lose too many digits
+        basis, rows = rows[-1], rows[:-1]
+        rows -= np.outer(rows @ basis / max(basis @ basis, 1e-300), basis)
+    return rows
+
+
 def curvature(
     product: InnerProduct,
     prior: Prior,
@@ -131,23 +168,20 @@ def curvature(
 ) -> np.ndarray:
     """Return the Fisher matrix of a position, with the distance and orientation projected out.
 
-    It only shapes steps, so it leaves out the products between harmonics. A ``rule`` that suits the
-    source saves making one.
+    A ``rule`` that suits the source saves making one, which would weight all harmonics as (2, 2).
     """
-    dimension, grid, (positions, steps) = prior.dimension, product.grid, stencil(prior, position)
-    shapes = prior.inspect(np.vstack([positions, np.tile(positions[-1], (3, 1))]))[0]
-    source = prior.source(positions[-1], amplitudes, azimuth)
-    rule, parts = rule or rule_for(product, source, 96), []
-    for k, (own, free) in enumerate(zip(source.harmonics, source.slopes, strict=True)):
-        both = np.vstack([np.tile(own.amplitudes, (2 * dimension, 1)), free])
-        values = Source(own.waveform, shapes, both).analytic(
-            grid.settings, rule.points, grid.channels
-        )
-        parts.append((values * np.sqrt(rule.weights[k, k])).reshape(len(values), -1))
-    values = np.hstack(parts).view(float)
-    slopes = (values[:dimension] - values[dimension:-4]) / (2 * steps[:, None])
-    rows = np.vstack([slopes, values[-4:]])
-    for _ in range(4):  # Gram-Schmidt, since the slopes' products would lose too many digits
-        basis, rows = rows[-1], rows[:-1]
-        rows -= np.outer(rows @ basis / max(basis @ basis, 1e-300), basis)
-    return np.asarray(rows @ rows.T)
+    slopes = _slopes(product, prior, position, amplitudes, azimuth, rule)[:-1]
+    return np.asarray(slopes @ slopes.T)
+
+
+def fringe_step(product: InnerProduct, prior: Prior, source: Source) -> np.ndarray:
+    """Return the move in position that best undoes a quarter turn of a source's azimuth.
+
+    (2, 2) cannot tell such a turn. The other harmonics can, but their phases against it also change
+    with the masses and spins. So the posterior is a row of thin fringes, about this far apart.
+    """
+    position = prior.position(source.shape)
+    slopes = _slopes(product, prior, position, source.amplitudes, source.azimuth, None)
+    design = np.vstack([slopes[:-1].T * prior.widths, np.sqrt(12) * np.eye(prior.dimension)])
+    turn = np.pad(slopes[-1], (0, prior.dimension)) * np.pi / 2
+    return np.asarray(np.linalg.lstsq(design, turn)[0] * prior.widths)

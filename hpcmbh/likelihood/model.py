@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hpcmbh.compiled import location
-from hpcmbh.likelihood.coarse import Rule, curvature, rule_for
+from hpcmbh.likelihood.coarse import Rule, curvature, fringe_step, rule_for
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model_kernels import COARSE, MEMBER, MULTIRATE, REDUCED_ORDER, addresses
 from hpcmbh.likelihood.multirate import Multirate
@@ -53,6 +53,13 @@ def row_of(prior: Prior, source: Source) -> np.ndarray:
     row[POSITION : POSITION + prior.dimension] = prior.position(source.shape)
     row[AMPLITUDES:POWER], row[AZIMUTH] = source.amplitudes, source.azimuth or 0.0
     return row
+
+
+def symmetries(product: InnerProduct, prior: Prior, sources: Sequence[Source]) -> np.ndarray:
+    """Return a `Group`'s jumps: to the other sky modes, and along two of some sources' fringes."""
+    steps = [fringe_step(product, prior, own) for own in sources[:2] if own.azimuth is not None]
+    hops = [(np.ones(prior.dimension), n * step) for step in steps for n in (-2, -1, 1, 2)]
+    return np.concatenate([prior.sky_modes, np.reshape(hops, (-1, 2, prior.dimension))])
 
 
 class Member:
@@ -120,6 +127,7 @@ class Member:
         """Make a source whose ln L is minus half its squared distance from ``signal``."""
         rule = rule_for(product, signal, _ZERO_NOISE_POINTS[signal.azimuth is not None], margin=8)
         values = rule.values(product.grid, signal)
+        facts["symmetries"] = symmetries(product, prior, [signal] * 2)
         member = cls.coarse(product, prior, rule, rule.weighted(values).conj(), **facts)
         member.record["offset"] = -rule.power(values) / 2
         return member

@@ -71,7 +71,7 @@ def _region_phase(
 
 
 @inline
-def _regions(x: float, first: float, second: float) -> tuple[float, float, float]:
+def regions(x: float, first: float, second: float) -> tuple[float, float, float]:
     """Return 1 for the one of three regions that holds x, and 0 for the others.
 
     Weights choose between values without a branch, which would keep a loop scalar on AVX2.
@@ -86,7 +86,7 @@ def phase_and_slope(c: Pointer, x: float, log_x: float, root: float) -> tuple[fl
     early = _region_phase(c, 0, x, log_x, root)
     middle = _region_phase(c, 1, x, log_x, root)
     late = _region_phase(c, 2, x, log_x, root)
-    a, b, d = _regions(x, PHASE_JOIN, 0.5 * c[_RINGDOWN])
+    a, b, d = regions(x, PHASE_JOIN, 0.5 * c[_RINGDOWN])
     return a * early[0] + b * middle[0] + d * late[0], a * early[1] + b * middle[1] + d * late[1]
 
 
@@ -105,7 +105,7 @@ def amplitude(c: Pointer, x: float, root: float) -> float:
     span = c[_PEAK] - AMPLITUDE_JOIN
     middle = polynomial(c, _QUARTIC, 4, 2 * (x - AMPLITUDE_JOIN) / span - 1)
     late = _ringdown_amplitude(c, x)
-    a, b, d = _regions(x, AMPLITUDE_JOIN, c[_PEAK])
+    a, b, d = regions(x, AMPLITUDE_JOIN, c[_PEAK])
     return (a * early + b * middle + d * late) / (x * square)
 
 

@@ -29,6 +29,7 @@ from hpcmbh.physics.phenomd_harmonic import (
     amplitude,
     phase_and_slope,
     powers,
+    regions,
     removed_phase,
     stretch_ringdown,
 )
@@ -56,8 +57,8 @@ _ROW_Y, _ROW_LOG, _ROW_ROOT = range(FREE_ROWS, FREE_ROWS + 3 * CHUNK, CHUNK)
 @inline
 def _by_region(c: Pointer, joins: int, values: int, x: float) -> float:
     """Return the one of three values that belongs to x."""
-    late = c[values + 1] if x < c[joins + 1] else c[values + 2]
-    return float(c[values] if x < c[joins] else late)
+    early, middle, late = regions(x, c[joins], c[joins + 1])
+    return float(early * c[values] + middle * c[values + 1] + late * c[values + 2])
 
 
 @inline
@@ -153,8 +154,9 @@ def follow(c: Pointer, frequency: float) -> float:
 @inline
 def _fill_powers(c: Pointer, at: int, work: Pointer, count: int) -> None:
     for j in range(count):
-        work[_ROW_Y + j] = y = _mapped(c, at, geometric(c, work[ROW_POINTS + j]))
-        work[_ROW_LOG + j], work[_ROW_ROOT + j] = powers(y)
+        work[_ROW_Y + j] = _mapped(c, at, geometric(c, work[ROW_POINTS + j]))
+    for j in range(count):
+        work[_ROW_LOG + j], work[_ROW_ROOT + j] = powers(work[_ROW_Y + j])
 
 
 def evaluate(c: Pointer, work: Pointer, count: int) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from hpcmbh.errors import InputError
 from hpcmbh.likelihood.coarse import rule_for
 from hpcmbh.likelihood.exact import InnerProduct
-from hpcmbh.likelihood.model import Member, Model, source_at
+from hpcmbh.likelihood.model import Member, Model, source_at, symmetries
 from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
 from hpcmbh.noise.model import Noise
 from hpcmbh.physics.parameters import Source
@@ -121,7 +121,7 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
         source, rng = block.loud[index], generator(observation.job.seed, f"basis/{index}")
         prior, kind = observation.priors[source.waveform.kind], source.waveform.kind
         lessons = block.training[place : place + 1]
-        rows, modes, starts, seeds, fringed = train(
+        rows, modes, starts, seeds, fringed, is_fringed = train(
             product, prior, source, lessons, block.fineness, rng
         )
         # The posterior would lie wherever the source is faintest or loudest, which no basis covers.
@@ -134,9 +134,8 @@ def build_roqs(observation: Observation, block: Block) -> list[Roq]:
         tolerance = BASIS_TOLERANCE / block.fineness
         basis = ReducedBasis(product, prior, source, source_at(prior, rows), tolerance)
         weights, couplings = basis.weights(observation.residual(block.loud)), basis.couplings(bases)
-        seeds = (
-            seeds if is_curved(prior, source) or len(basis.nodes[0]) > _MANY_NODES else seeds[:0]
-        )
+        if not (is_fringed or is_curved(prior, source) or len(basis.nodes[0]) > _MANY_NODES):
+            seeds = seeds[:0]
         roqs.append(Roq(weights, couplings, modes, starts, seeds, fringed))
         bases.append(basis)
     return roqs
@@ -152,7 +151,10 @@ def block_model(observation: Observation, block: Block, roqs: Sequence[Roq]) -> 
             facts["amplitudes"] = Amplitudes.MAXIMISE_TWO
         for kind, roq in zip(block.kinds, roqs, strict=False):
             prior = observation.priors[kind]
-            members.append(Member.reduced_order(product, prior, roq.weights, **facts))
+            twins = symmetries(product, prior, [source_at(prior, row) for row in roq.modes[:2]])
+            members.append(
+                Member.reduced_order(product, prior, roq.weights, symmetries=twins, **facts)
+            )
         for kind, jumps in block.jumps.items():
             data = multirate(observation, Segment(kind), Residual(block.loud, block.noise))
             facts["count"], facts["log_share"] = jumps

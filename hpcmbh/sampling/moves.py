@@ -20,7 +20,7 @@ from hpcmbh.sampling.quadratic import law_of
 from hpcmbh.sampling.target import LAW, MAX_DIMENSION, Functions, Group, call_draw
 
 HISTORY_SIZE = 256
-_MAX_SYMMETRIES = 8
+_MAX_SYMMETRIES = 16
 
 
 class Move(IntEnum):

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from hpcmbh.likelihood.coarse import fringe_step
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.physics.parameters import Source
@@ -12,7 +13,15 @@ from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
 from hpcmbh.sampling.quadratic import fits
-from hpcmbh.sampling.target import GROUP, LOG_LIKELIHOOD, POSITION, POWER, SOURCES, Amplitudes
+from hpcmbh.sampling.target import (
+    GROUP,
+    LOG_LIKELIHOOD,
+    POSITION,
+    POWER,
+    SOURCE_SIZE,
+    SOURCES,
+    Amplitudes,
+)
 from hpcmbh.search.annealer import CLIMBING, Annealer
 
 _ANTIPODE = 6  # of the sky modes
@@ -25,6 +34,9 @@ _FAINTEST_POWER = 80.0
 # An envelope is drawn a little wider than the posterior, which noise displaces. Some tens of climbs
 # from it reach the fringes that hold most of the weight.
 _ENVELOPE_HEAT, _FRINGE_STARTS = 1.5, 32
+# Noise lifts a fringe that is lower than the slack, in ln L, to within 5 of the best one time in a
+# hundred. Where there are more fringes than these, hops between them are often accepted.
+_MOST_FRINGES, _FRINGE_SLACK, _SHALLOW = 4, 20.0, 2.0
 _WALKING = {Move.FISHER: 0.85, Move.WIDE: 0.05, Move.SYMMETRY: 0.1}
 _SPREADING = {Move.DIFFERENTIAL: 0.5, Move.FISHER: 0.3, Move.WIDE: 0.1, Move.SYMMETRY: 0.1}
 _PLATEAU_HEAT, _WALKERS, _GENERATIONS, _SWEEPS = 2.5, 24, 10, 32
@@ -71,6 +83,29 @@ def find_modes(
         value, row = _climb(model, prior, start, rng, slack / 1000, -slack)
         rows, values = np.vstack([rows, row]), np.append(values, value)
     return rows, -values
+
+
+def other_fringes(
+    product: InnerProduct, prior: Prior, signal: Source, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the peaks of the nearest fringes that matter, if a signal has harmonics."""
+    found = [np.zeros((0, SOURCE_SIZE))]
+    if signal.azimuth is None:
+        return found[0]
+    model, own = _zero_noise(product, prior, signal)[0], slice(POSITION, POSITION + prior.dimension)
+    for sign in (-1, 1):
+        position, source = prior.position(signal.shape), signal
+        for _ in range(_MOST_FRINGES):
+            step = sign * fringe_step(product, prior, source)
+            middle, start = prior.confined(position + np.outer([0.5, 1], step))
+            value, row = _climb(model, prior, start, rng, 0.1, -_FRINGE_SLACK)
+            # A chain walks across a shallow trough unaided.
+            trough = value - fits(model, middle[None])[0][0]
+            if value < -_FRINGE_SLACK or trough < _SHALLOW:
+                break
+            position, source = row[own], source_at(prior, row)
+            found.append(row[None])
+    return np.vstack(found)
 
 
 def envelope(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hpcmbh.likelihood.coarse import fringe_step
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.reduced_order import ReducedBasis, RoqWeights
@@ -15,6 +16,7 @@ LEAST_HEAT = 4.0
 """A reduced basis serves a region this much hotter than the posterior."""
 LEAST_SLACK = 30.0
 """A mode that loses less ln L than this without noise may still matter with it."""
+_MOST_FRINGES, _WORTH_MOVING = 20, 0.05  # the second is in ln L, above a frozen climb's error
 _ATTEMPTS = 8  # nine fits in ten take one
 # These are shares of a source's power. A rough fit's ln L is within the first of its peak, and a
 # twin that is further than the second from it has no peak of its own nearby.
@@ -32,7 +34,7 @@ class _Climber:
         leeway: float,
         rng: np.random.Generator,
     ) -> None:
-        self._prior, self._leeway = prior, leeway
+        self._product, self._prior, self._leeway = product, prior, leeway
         self._free, self._held = (
             Annealer(
                 Model([Member.reduced_order(product, prior, weights, amplitudes=form)]),
@@ -55,6 +57,19 @@ class _Climber:
         self._held.start(peak.row[None, POSITION : POSITION + self._prior.dimension])
         outside = peak._replace(log_likelihood=peak.log_likelihood - self._leeway)
         return min(self._held.freeze(heat), outside, key=Peak.depth)
+
+    def best_fringe(self, peak: Peak, heat: float) -> Peak:
+        """Go from fringe to fringe of a source with harmonics, for as long as they rise."""
+        prior, own = self._prior, slice(POSITION, POSITION + self._prior.dimension)
+        for _ in range(_MOST_FRINGES if prior.waveform.harmonics else 0):
+            step = fringe_step(self._product, prior, source_at(prior, peak.row))
+            rows = np.tile(peak.row, (2, 1))
+            rows[:, own] = prior.confined(rows[:, own] + [step, -step])
+            best = min((self.climb(row, heat, peak.log_likelihood) for row in rows), key=Peak.depth)
+            if best.log_likelihood < peak.log_likelihood + _WORTH_MOVING:
+                break
+            peak = best
+        return peak
 
 
 def polish(
@@ -101,6 +116,7 @@ def polish(
             highest = max((own.log_likelihood for own in peaks), default=-np.inf)
             peaks.append(climber.climb(mode, min(heat / 2, power / 300), highest))
         best = int(np.argmax([own.log_likelihood for own in peaks]))
+        peaks[best] = climber.best_fringe(peaks[best], min(heat / 2, power / 300))
         expected, visited = (
             peaks[best].log_likelihood,
             np.vstack([visited, *(p.row for p in peaks)]),
