@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
+from hpcmbh.job.waveforms import mode_names
 from hpcmbh.likelihood.grid import Grid
 from hpcmbh.noise.model import Noise
+from hpcmbh.physics.constants import SOLAR_MASS_SECONDS
 from hpcmbh.physics.parameters import Source
+from hpcmbh.physics.waveform import AXIS_END
 from hpcmbh.pipeline.observation import Observation
 
 _BANDS, _ROWS, _COLUMNS = 1000, 64, 400
 _FEWEST_CYCLES = 40
+# A close-up spans so many total masses in time, and this band in M f, which holds every harmonic.
+_CLOSE_UP_LENGTH, _CLOSE_UP_BAND, _CLOSE_UP_COLUMNS = 8000.0, (0.005, 0.25), 160
 _HALF_WIDTH = 0.15
 """Of a row's filter, as a share of its frequency."""
 
@@ -51,8 +56,47 @@ def _excess_power(grid: Grid, whitened: np.ndarray, centres: np.ndarray) -> np.n
     return picture
 
 
+def _tracks(grid: Grid, source: Source, frequencies: np.ndarray) -> dict[str, np.ndarray]:
+    """Return when each harmonic passes some frequencies, up to the one at which it is latest."""
+    tracks = {}
+    for name, own in zip(mode_names(source.waveform), source.harmonics, strict=True):
+        times = own.waveform.rows(own.shape, grid.settings, frequencies, 2)[1]
+        end = own.waveform.coefficients(own.shape, grid.settings)[AXIS_END]
+        tracks[str(name)] = times[: np.argmax(np.where(frequencies < end, times, -np.inf)) + 1]
+    return tracks
+
+
+def _close_up(grid: Grid, whitened: np.ndarray, source: Source) -> dict[str, Any]:
+    """Return the whitened data around a merger, where its harmonics are loudest, and their tracks."""
+    named, period = source.parameters(), grid.length * grid.cadence
+    mass, merger = (
+        named["total_mass"] * SOLAR_MASS_SECONDS,
+        min(named["coalescence_time"], grid.end),
+    )
+    span = min(_CLOSE_UP_LENGTH * mass, grid.end - grid.start)
+    times = np.linspace(-0.85, 0.15, _CLOSE_UP_COLUMNS) * span + merger
+    highest = min(_CLOSE_UP_BAND[1] / mass, grid.frequencies[-1] / (1 + _HALF_WIDTH))
+    lowest = max(min(_CLOSE_UP_BAND[0] / mass, highest / 8), 2 * grid.frequencies[0])
+    centres, rows = np.geomspace(lowest, highest, _ROWS), []
+    # So few times need only the stretch of data around them.
+    length = fft.next_fast_len(2 * grid.bins.stop)
+    series = fft.irfft(np.pad(whitened, ((0, 0), (grid.bins.start, 0))), length, norm="ortho")
+    first, size = (
+        int((times[0] - span - grid.start) / period * length),
+        int(3 * span / period * length),
+    )
+    stretch = fft.rfft(series.take(range(first, first + size), 1, mode="wrap"), norm="ortho")
+    frequencies = fft.rfftfreq(size, period / length)
+    turns = np.exp(2j * np.pi * np.outer(frequencies, times - grid.start - first * period / length))
+    for centre in centres:
+        taper = np.cos(np.pi / 2 * np.clip((frequencies / centre - 1) / _HALF_WIDTH, -1, 1)) ** 2
+        rows.append(np.mean(abs(stretch * taper @ turns) ** 2, axis=0) / np.sum(taper**2))
+    picture = {"times": times, "frequencies": centres, "power": np.array(rows, np.float32)}
+    return picture | {"tracks": _tracks(grid, source, centres)}
+
+
 def pictures(observation: Observation, sources: Sequence[Source], noise: Noise) -> dict[str, Any]:
-    """Return ``spectra`` and ``time_frequency``, as docs/report.md lays them out."""
+    """Return ``spectra``, ``time_frequency`` and ``harmonics``, as docs/report.md lays them out."""
     grid, edges = observation.grid, band_edges(observation.grid)
     residual, signals = observation.data.copy(), {}
     for index, source in enumerate(sources):
@@ -75,7 +119,10 @@ def pictures(observation: Observation, sources: Sequence[Source], noise: Noise) 
         name: _excess_power(grid, (own * whitening).astype(np.complex64), centres)
         for name, own in both.items()
     }
+    whitened = (both["data"] * whitening).astype(np.complex64)
+    rich = {str(i): own for i, own in enumerate(sources) if own.azimuth is not None}
     return {
+        "harmonics": {name: _close_up(grid, whitened, own) for name, own in rich.items()},
         "spectra": {"frequencies": frequencies, **spectra, "sources": signals},
         "time_frequency": {"start": grid.start, "end": grid.end, "frequencies": centres, **planes},
     }

@@ -34,6 +34,8 @@ _CAPTIONS: dict[Callable[..., Figure], str] = {
     "month's, and so lies a little above it.",
     plots.time_frequency: "The whitened data, and below it the residual. Noise alone makes an even "
     "speckle; a track that remains is a source that was missed or poorly fitted.",
+    plots.harmonics: "The whitened data around the merger, with the best fit's track in each "
+    "harmonic. The SNRs do not quite add in quadrature, since the harmonics overlap.",
     plots.search_chains: "Search chains, one a colour. Those that end together found one peak.",
     plots.corner: "The regions that hold 50% and 90% of the draws. Values of ψ and phase that give "
     "the same signal are folded onto the best fit's.",
@@ -230,7 +232,14 @@ def _source(run: Run, source: Source) -> Iterator[str | Table | Picture]:
         yield f"Only the {ILLUSTRATED} loudest sources have figures here; Python draws any other's."
         return
     figures: list[Callable[..., Figure]] = [plots.search_chains] * bool(source.chains)
-    figures += [plots.corner, plots.marginals, plots.sky, plots.source_frame, plots.traces]
+    figures += [
+        plots.harmonics,
+        plots.corner,
+        plots.marginals,
+        plots.sky,
+        plots.source_frame,
+        plots.traces,
+    ]
     yield from _pictures(run, *figures, source=source.index)
 
 

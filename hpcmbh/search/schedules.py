@@ -91,7 +91,9 @@ class SearchChain(Annealer):
             near = self._near(self.best)
             near.start(self.position[None])
             peaks += [self.best, self._judged(_cool(near))]
-        return self._finish(self._escape(min(peaks, key=Peak.depth)), annealing)
+        peak = self._escape(min(peaks, key=Peak.depth))
+        # With harmonics a step here costs six heterodyned ones, and the polish gains what it would.
+        return peak if self.prior.waveform.harmonics else self._finish(peak, annealing)
 
     def within_prior(self, peak: Peak) -> Peak:
         """Return a peak whose distance or amplitude the prior allows, if one is about as high.

@@ -24,13 +24,13 @@ def poor_fit(source: int, waveform: str, snr: float, diagnosis: Diagnosis, fille
         cause = f"A short burst fits what is left, so the likely cause is a glitch. {_CUT}"
     elif diagnosis.cause in (Cause.HARMONICS, Cause.LIKE_HARMONICS):
         cause = (
-            f"What is left follows the chirp at {diagnosis.order / 2:g} times its "
-            f"frequency, so the likely cause is higher harmonics, which {waveform} lacks. Measure "
-            "this source with a waveform that has them."
+            f"What is left follows the chirp at {diagnosis.order / 2:g} times its frequency, so "
+            f"the likely cause is higher harmonics that this fit of {waveform} lacks. Measure this "
+            "source with a waveform that has the data's, such as phenomhm for Sangria-HM."
         )
     else:
         cause = (
-            f"The likely cause is something that {waveform} lacks, such as higher harmonics or "
+            f"The likely cause is something that {waveform} lacks, such as other harmonics or "
             "precession. Others are a prior that cuts the source off, orbits or a clock that are "
             "not as assumed, and a source or glitch that overlaps it. See the report's residual."
         )

@@ -62,3 +62,31 @@ def time_frequency(run: Run) -> Figure:
     bar.set_label("power above the noise's mean [standard deviations]")
     logarithmic(bar.ax, "y")
     return figure
+
+
+def harmonics(run: Run, source: int = 0) -> Figure:
+    """Plot the whitened power around a merger, with the track and the SNR of each harmonic."""
+    found, close_ups = run.source(source), _pictures(run).get("harmonics", {})
+    if str(source) not in close_ups:
+        raise InputError(
+            f"{run.path}: source {source} has no higher harmonics; fit it with phenomhm"
+        )
+    picture, merger = close_ups[str(source)], found.mle["coalescence_time"]
+    hours, millihertz = (picture["times"] - merger) / 3600, 1e3 * picture["frequencies"]
+    figure, (axes,) = panels(1, 1, 4.0)
+    power = np.maximum(picture["power"], 1)
+    norm = LogNorm(1, max(power.max(), 30))
+    mesh = axes.pcolormesh(hours, millihertz, power, norm=norm, cmap="Greys", rasterized=True)
+    for (name, snr), colour in zip(found.harmonic_snrs.items(), cycle(COLOURS)):
+        track = (picture["tracks"][str(name)] - merger) / 3600
+        # Harmonics with the same m share their inspiral, so the fainter is dashed.
+        style = "-" if name // 10 == name % 10 else "--"
+        label = f"{name}: SNR {snr:.1f}"
+        axes.plot(track, millihertz[: len(track)], style, color=colour, linewidth=1, label=label)
+    axes.set(xlim=hours[[0, -1]], xlabel="time from the merger [hours]", ylabel="frequency [mHz]")
+    logarithmic(axes, "y")
+    bar = figure.colorbar(mesh, ax=axes, fraction=0.06, pad=0.02, aspect=25)
+    bar.set_label("power over the noise's")
+    logarithmic(bar.ax, "y")
+    legend(figure, columnspacing=1.2)
+    return figure
