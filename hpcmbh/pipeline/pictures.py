@@ -18,7 +18,7 @@ from hpcmbh.pipeline.observation import Observation
 _BANDS, _ROWS, _COLUMNS = 1000, 64, 400
 _FEWEST_CYCLES = 40
 # A close-up spans so many total masses in time, and this band in M f, which holds every harmonic.
-_CLOSE_UP_LENGTH, _CLOSE_UP_BAND, _CLOSE_UP_COLUMNS = 8000.0, (0.005, 0.25), 160
+_CLOSE_UP_LENGTH, _CLOSE_UP_BAND, _CLOSE_UP_COLUMNS = 3000.0, (0.007, 0.25), 160
 _HALF_WIDTH = 0.15
 """Of a row's filter, as a share of its frequency."""
 
@@ -67,7 +67,7 @@ def _tracks(grid: Grid, source: Source, frequencies: np.ndarray) -> dict[str, np
 
 
 def _close_up(grid: Grid, whitened: np.ndarray, source: Source) -> dict[str, Any]:
-    """Return the whitened data around a merger, where its harmonics are loudest, and their tracks."""
+    """Return the whitened data around a merger, and the tracks of its harmonics."""
     named, period = source.parameters(), grid.length * grid.cadence
     mass, merger = (
         named["total_mass"] * SOLAR_MASS_SECONDS,
