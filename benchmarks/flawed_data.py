@@ -26,10 +26,10 @@ _SAME_MERGER = 2e4  # s
 
 
 def analysed(folder, path):
-    """Return a file's run, and its wall time."""
+    """Return a file's run, and its CPU time."""
     shutil.rmtree(folder / "run", ignore_errors=True)
-    timing = timed(folder, HPCMBH, "run", "ldc", "--data", path.resolve(), "-o", "run")
-    return hpcmbh.summary(folder / "run"), timing.seconds
+    timing = timed(folder, HPCMBH, "run", "ldc", "--data", path.resolve(), "-o", "run", "-n", 1)
+    return hpcmbh.summary(folder / "run"), timing.cpu_seconds
 
 
 def main():

@@ -20,6 +20,7 @@ from hpcmbh.pipeline.blocks import Block, block_model, build_roqs
 from hpcmbh.pipeline.errors import untrained
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment, multirate
+from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.quadratic import fits, log_likelihoods
 from hpcmbh.sampling.target import AMPLITUDES, GROUP, POSITION, POWER, SOURCE_SIZE, Amplitudes
@@ -31,6 +32,7 @@ TDI = {
     "noise": "sangria",
     "data": {"start": 4e6, "duration": "12 d", "cadence": 10},
 }
+NEAR = {"luminosity_distance": (1e-3, 1e6)}
 NO_SOURCES = np.zeros((0, SOURCE_SIZE))
 MERGERS = {"prior": {"total_mass": [2e5, 3e7]}}
 LINES = {"count": 1, "prior": {"frequency": [1e-3, 3e-3]}}
@@ -173,6 +175,16 @@ def test_masked_samples_count_for_nothing_and_a_signal_is_windowed_around_them(n
     assert product.snr(spectrum) < product.snr(quiet.spectrum(source))
     before, after = (estimate_noise(own.stream).at(grid.frequencies) for own in (quiet, spoilt))
     assert abs(np.median(np.log(after / before))) < 0.05
+
+
+def test_a_slow_chirp_that_crosses_short_data_between_two_samples_makes_no_false_peak():
+    later = {"prior": {"total_mass": [5e6, 5e7], "coalescence_time": ["10 d", "33 d"]}}
+    job = resolve(TDI | {"data": {"duration": "3 d", "cadence": 15}, "sources": {"mbhb": later}})[0]
+    tiles = whole(Observation(job, simulate_job(job)[0]))
+    prior = Prior(tiles.prior.waveform, {**tiles.prior.ranges, **NEAR}, tiles.prior.grid)
+    model = Model([Member.multirate(tiles, prior, 0.0)])
+    # F is half a chi-squared of four degrees, which passes this once in 1e11 tries.
+    assert fits(model, prior.draw(np.random.default_rng(0), 3000))[0].max() < 29
 
 
 def test_a_plateau_does_not_depend_on_the_group_that_its_rows_came_from():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcmbh.compiled import jit, sincos
 from hpcmbh.data.stream import clearance
 from hpcmbh.likelihood.fourier import fast_length, padded_irfft, padded_rfft, plan
 from hpcmbh.likelihood.multiband import fill_spectrum
@@ -22,6 +23,16 @@ PIECE = 1 << 15
 def sine_ramp(distance: np.ndarray) -> np.ndarray:
     """Rise as sin^2 from 0 at or below a distance of 0, to 1 at or above 1."""
     return np.asarray(np.sin(np.pi / 2 * np.clip(distance, 0, 1)) ** 2)
+
+
+@jit
+def _phasors(angles: np.ndarray) -> np.ndarray:
+    """Return exp(i angles). NumPy's complex exponential is not vectorised."""
+    out = np.empty(len(angles), np.complex128)
+    for j in range(len(angles)):
+        sine, cosine = sincos(angles[j])
+        out[j] = complex(cosine, sine)
+    return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +217,7 @@ class Grid:
     def carrier(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
         """Return exp(i phase) of a frequency-domain source, without the envelope."""
         phase = source.waveform.rows(source.shape, self.settings, frequencies, 1)[0]
-        return np.asarray(np.exp(1j * (phase + 2 * np.pi * self.start * frequencies)))
+        return _phasors(phase + 2 * np.pi * self.start * frequencies)
 
     def _arrival(self, source: Source, frequencies: np.ndarray) -> np.ndarray:
         return np.asarray(source.waveform.rows(source.shape, self.settings, frequencies, 2)[1])
@@ -247,19 +258,22 @@ class Grid:
         return 1.5 * split + float(np.clip(10 * split, 4 / self.ramp, 12 / self.ramp))
 
     def low_spectrum(
-        self, source: Source, split: float, count: int, channels: slice = slice(None)
+        self, source: Source, split: float, count: int, mixing: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`."""
+        """Return the first bins of a frequency-domain source's spectrum, given `edge_frequency`.
+
+        The rows are the channels, or those complex combinations of them that ``mixing`` has.
+        """
         out = np.zeros((self.channels, count), complex)
         self._fill(source, self.frequencies[:count], out)
-        out = out[channels]
         trip = _round_trip(self, split)
         size, touched = len(trip.window), len(trip.kept)
         to_time, back = plan("irfft", (size + 1,), complex), plan("rfft", (size,), float)
-        first, *others = (
-            self._doubled(own, trip.frequencies)[channels] for own in source.harmonics
-        )
-        for row, spectrum in zip(sum(others, first), out, strict=True):
+        first, *others = (self._doubled(own, trip.frequencies) for own in source.harmonics)
+        rows = sum(others, first)
+        if mixing is not None:
+            out, rows = mixing @ out, mixing @ rows
+        for row, spectrum in zip(rows, out, strict=True):
             to_time.input_array[:] = 0
             np.multiply(row, trip.sent, out=to_time.input_array[1 : len(row) + 1])
             np.multiply(to_time()[:size], trip.window, out=back.input_array)

@@ -41,16 +41,17 @@ class MergedBins:
         self.size = self._kept + len(self._starts)
         self._carriers: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def signal(self, source: Source, channels: slice = slice(None)) -> np.ndarray:
-        """Return a harmonic that is like one of the reference's, in some channels."""
+    def _merged(self, harmonic: Source) -> np.ndarray:
         grid = self._product.grid
-        if source.waveform.axis == "time":
-            return np.asarray(grid.spectrum(source)[channels] * self._root_weights)
-        rows = grid.low_spectrum(source, self._split, self._kept, channels) * self._root_weights
-        if len(self._starts):
-            high = source.analytic(grid.settings, self._centres, grid.channels, grid.start)
-            rows = np.hstack([rows, high[channels] * self._roots])
-        return np.asarray(rows)
+        if not len(self._starts):
+            return np.zeros((grid.channels, 0))
+        values = harmonic.analytic(grid.settings, self._centres, grid.channels, grid.start)
+        return np.asarray(values * self._roots)
+
+    def signal(self, harmonic: Source, mixing: np.ndarray) -> np.ndarray:
+        """Return combinations of the channels of a frequency-domain harmonic like the reference's."""
+        low = self._product.grid.low_spectrum(harmonic, self._split, self._kept, mixing)
+        return np.hstack([low * self._root_weights, mixing @ self._merged(harmonic)])
 
     def _carrier(self, harmonic: int) -> tuple[np.ndarray, np.ndarray]:
         if harmonic not in self._carriers:
@@ -97,8 +98,16 @@ class MergedBins:
         return np.triu(gram) + np.triu(gram, 1).T
 
     def harmonics(self, source: Source) -> np.ndarray:
-        """Return `signal` for each harmonic of a source that is like the reference."""
-        return np.array([self.signal(own) for own in source.harmonics])
+        """Return a source like the reference, by harmonic. The first has the sum in the kept bins."""
+        grid, parts = self._product.grid, source.harmonics
+        rows = np.zeros((len(parts), grid.channels, self.size), complex)
+        if source.waveform.axis == "time":
+            rows[0] = grid.spectrum(source)
+        else:
+            rows[0, :, : self._kept] = grid.low_spectrum(source, self._split, self._kept)
+            rows[..., self._kept :] = [*map(self._merged, parts)]
+        rows[0, :, : self._kept] *= self._root_weights
+        return rows
 
     def products(self, sources: np.ndarray) -> np.ndarray:
         """Return the inner products of some sources' `harmonics`."""

@@ -37,8 +37,8 @@ from hpcmbh.sampling.target import (
 )
 
 # A signal's distance from another needs no more points than the first. Each point of one with
-# harmonics costs six times as much, and the second still gives that distance to a tenth.
-_ZERO_NOISE_POINTS = 128, 64
+# harmonics costs six times as much, and the second still finds its modes and their extents.
+_ZERO_NOISE_POINTS = 128, 40
 
 
 def source_at(prior: Prior, rows: np.ndarray) -> Source:

@@ -103,7 +103,7 @@ class Multirate:
     """
 
     def __init__(self, product: InnerProduct, prior: Prior, residual: np.ndarray) -> None:
-        self.product, self.prior = product, prior
+        self.product, self.prior, self.residual = product, prior, residual
         grid = product.grid
         self._along_time = prior.waveform.axis == "time"
         # The narrowest level keeps 80 to 160 samples, a multiple of four, with room for margins.

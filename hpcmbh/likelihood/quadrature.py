@@ -33,6 +33,7 @@ BUFFER_SIZE = _BEATS + 8
 NEIGHBOUR_SIZE = COEFFICIENT_COUNT + 4
 """Each harmonic of another source is given as its coefficients, then its amplitudes."""
 
+_FEWEST_CROSSED = 2.5  # with fewer, as few as one sample may lie between the ramps
 # A quadratic is N, and then M row by row.
 _RIGHT, _LEFT, _MIXED_REAL, _MIXED_IMAG = 4, 14, 6, 7
 
@@ -198,12 +199,15 @@ def _subtract(evaluate: int, tiling: Struct, neighbour: Pointer, count: int, wor
 
 @internal
 def _caution(tiling: Struct, follow: int, coefficients: Pointer) -> float:
-    """Return a factor by which stationary phase may fall short of a time-domain signal's power.
+    """Return a factor by which stationary phase may fall short of a signal's power.
 
     In red noise, a signal of very few cycles, or one that barely enters the band, has most of its
     power in the sidebands of its ends. Too little power makes false peaks in ln L.
-    Each term is an envelope of measured shortfalls.
+    Each term is an envelope of measured shortfalls. Along frequency, a slow chirp can cross short
+    data between two samples, and so seem to have no power in them at all.
     """
+    if not tiling.along_time:
+        return float(1 + (_FEWEST_CROSSED / tiling.crossed) ** 8)
     span = min(coefficients[AXIS_END] - tiling.axis_origin, tiling.axis_high)
     if not (tiling.lowest_track > 0 and span > 0):
         return 1.0

@@ -36,8 +36,9 @@ class Snapshots:
     def _whitened(self, source: Source, channel: int) -> np.ndarray:
         if source.waveform.axis == "time":
             return self._bins.data(self._spectra(source, channel))
-        one = slice(channel, channel + 1)
-        return np.vstack([self._bins.signal(own, one) for own in _quadratures(source)])
+        return self._bins.signal(
+            source, np.outer([1, 1j], np.eye(self._product.grid.channels)[channel])
+        )
 
     def _spectra(self, source: Source, channel: int) -> np.ndarray:
         grid = self._product.grid

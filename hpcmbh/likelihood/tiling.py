@@ -41,7 +41,7 @@ TILING = np.dtype(
         *((name, "i8", MAX_LEVELS) for name in ("data", "power")),
         # The piece that `next_piece` last chose.
         *((name, "i8") for name in ("level", "tile", "is_first", "is_last")),
-        *((name, "f8") for name in ("low", "high", "low_fade", "high_fade")),
+        *((name, "f8") for name in ("low", "high", "low_fade", "high_fade", "crossed")),
     ]
 )
 """Places on the axis and the track are counted from their origins. Signals stop at the frequency
@@ -83,7 +83,11 @@ def _cut_place(tiling: Struct, follow: int, coefficients: Pointer, end: float) -
 
 @internal
 def _exit_place(tiling: Struct, follow: int, coefficients: Pointer, end: float) -> float:
-    """Return a frequency at which a chirp is well past the data's end, or else infinity."""
+    """Return a frequency at which a chirp is well past the data's end, or else infinity.
+
+    Set how many of level 0's samples it has ``crossed`` in the data, at its last pace there.
+    """
+    tiling.crossed = math.inf
     span, inside, outside = (tiling.table_size - 1) / tiling.table_rate, tiling.axis_low, end / 4
     if tiling.along_time or not track_at(tiling, follow, coefficients, outside) > span:
         return math.inf
@@ -95,7 +99,9 @@ def _exit_place(tiling: Struct, follow: int, coefficients: Pointer, end: float) 
             outside = middle
     delay = track_at(tiling, follow, coefficients, 1.01 * outside)
     delay -= track_at(tiling, follow, coefficients, outside)
-    return float(outside + _EXIT_MARGIN * math.sqrt(0.01 * outside / max(delay, 1e-9)))
+    pace = 0.01 * outside / max(delay, 1e-9)
+    tiling.crossed = pace * span * tiling.rate[0]
+    return float(outside + _EXIT_MARGIN * math.sqrt(pace))
 
 
 @internal

@@ -64,7 +64,7 @@ def _ended(observation: Observation, chain: SearchChain, peak: Peak) -> ChainEnd
     trace = dict(zip(("step", "heat", "log_likelihood"), rows.T, strict=False))
     with np.errstate(divide="ignore"):  # a template cut to nothing is infinitely far away
         trace |= source_at(chain.prior, rows[:, 3:]).parameters()
-    return ChainEnd(source_at(chain.prior, peak.row), peak.log_likelihood, trace)
+    return ChainEnd(source_at(chain.prior, peak.row), chain.verified(peak), trace)
 
 
 def anneal(

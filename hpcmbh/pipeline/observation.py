@@ -31,7 +31,7 @@ MONTH = 30 * DAY
 """The length of a segment. The Galaxy's foreground changes by up to a factor of two in it."""
 # How many of each costly thing are kept. Spectra are also limited to so many bytes.
 _ROOM = {"spectrum": 20, "product": 3, "model": 32, "part": 2}
-_SPECTRA_BYTES = 4e8
+_SPECTRA_BYTES = 2e8
 
 
 class Domain(NamedTuple):
@@ -111,7 +111,7 @@ class Observation:
         """Return what ``make`` gave when last called with an equal key, or else call it."""
         room = _ROOM.get(what, 1)
         if what == "spectrum":
-            room = int(min(room, _SPECTRA_BYTES / self.data.nbytes + 1))
+            room = int(min(room, 2 * _SPECTRA_BYTES / self.data.nbytes + 1))
         cache, name = self._kept.setdefault(what, LRUCache(room)), digest(key)
         if name not in cache:
             if len(cache) == room:  # free the memory first
@@ -174,8 +174,9 @@ class Observation:
         return [source for source, gone in zip(sources, merged, strict=True) if not gone]
 
     def spectrum(self, source: Source) -> np.ndarray:
-        """Return a source's spectrum, which the caller must not change."""
-        return self.keep("spectrum", source, lambda: self.grid.spectrum(source))
+        """Return a source's spectrum, to 1e-7: it is kept in single precision, to save memory."""
+        kept = self.keep("spectrum", source, lambda: self.grid.spectrum(source).astype("c8"))
+        return np.asarray(kept, complex)
 
     def residual(self, sources: Sequence[Source]) -> np.ndarray:
         """Return the spectrum of the data less some sources, which the caller must not change."""

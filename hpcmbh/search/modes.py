@@ -76,7 +76,10 @@ def find_modes(
     """
     model, starts = _zero_noise(product, prior, signal)
     values, rows = fits(model, starts)
-    for i in range(1, len(starts)):
+    near = np.ones(len(starts), bool)
+    if signal.azimuth is not None:  # (2, 2) alone, which is cheap, rules most twins out
+        near = find_modes(product, prior.dominant, signal.harmonics[0], slack, rng)[1] < slack
+    for i in np.flatnonzero(near[1:]) + 1:
         values[i], rows[i] = _climb(model, prior, starts[i], rng, slack / 1000, -slack)
     spread = envelope(product, prior, signal, rows[values > -slack], rng)
     for start in spread[:_FRINGE_STARTS, POSITION : POSITION + prior.dimension]:

@@ -108,6 +108,18 @@ class SearchChain(Annealer):
         )
         return other if other.log_likelihood > (1 - _WORTH_CENTRING) * peak.log_likelihood else peak
 
+    def verified(self, peak: Peak) -> float:
+        """Return a peak's ln L, or the exact one if that is under half as high.
+
+        A false peak of the multirate likelihood would otherwise hide a fainter source that is real.
+        """
+        product = self._data.product
+        signal = product.grid.spectrum(source_at(self.prior, peak.row))
+        exact = max(product(self._data.residual, signal), 0) ** 2 / (
+            2 * product(signal, signal) or 1
+        )
+        return peak.log_likelihood if 2 * exact > peak.log_likelihood else exact
+
     def _near(self, peak: Peak) -> Annealer:
         """Return a chain on the data heterodyned by a peak's signal. A line needs no such help."""
         model, data = self.model, self._data
