@@ -66,6 +66,18 @@ def _band(grid: Grid, source: Source) -> tuple[float, float]:
     return knots[first], knots[max(min(len(knots) - late, len(knots) - 1), first + 1)]
 
 
+def _coherences(cycles: np.ndarray) -> np.ndarray:
+    """Return each pair's `coherence` at each point, as the nearest matrix of correlations.
+
+    Three harmonics that are each just resolved from the next could otherwise have a negative power.
+    """
+    shares = coherence.py_func(cycles - cycles[:, None]).T  # type: ignore[attr-defined]
+    values, vectors = np.linalg.eigh(shares)
+    roots = vectors * np.sqrt(np.maximum(values, 0))[:, None]
+    roots /= np.linalg.norm(roots, axis=-1, keepdims=True)
+    return np.asarray((roots @ roots.swapaxes(1, 2)).T)
+
+
 def _along_frequency(product: InnerProduct, harmonics: Sequence[Source], count: int) -> Rule:
     """Spread an equal share of the points evenly in ln f over each harmonic's band."""
     grid = product.grid
@@ -82,7 +94,7 @@ def _along_frequency(product: InnerProduct, harmonics: Sequence[Source], count: 
     roots = np.sqrt(np.maximum(grid.window_power(times, points), leak))
     weights = roots * roots[:, None] * (4 * spans * product.inverse_psd(points))
     if len(harmonics) > 1:
-        weights *= coherence.py_func(spans * (times - times[:, None]))  # type: ignore[attr-defined]
+        weights *= _coherences(spans * times)
     return Rule(points, weights)
 
 

@@ -16,7 +16,7 @@ _STRIDE, _KNOTS = 16, np.arange(-3, 5)
 # In rad between knots. Lagrange's remainder for eight knots is then under 2e-8.
 _MOST_TURN = 0.25
 # The ringdown changes as fast as a delay of three periods would make it. With this many, the kinks
-# between a model's pieces cost under 3e-7 of its SNR too.
+# between a model's pieces cost under 1e-6 of its SNR too.
 _PERIODS = 8.0
 _PROBES, _WORTHWHILE = 48, 2048  # with fewer frequencies, the probes cost more than they save
 _STEPS = np.arange(_STRIDE) / _STRIDE

@@ -14,6 +14,7 @@ from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.fitting import clusters
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.pipeline.training import outgrows_basis
+from hpcmbh.pipeline.vetting import merge_together
 from hpcmbh.sampling.target import SOURCE_SIZE
 
 # Sources that overlap more than this are sampled together. Apart, their terms in ln L would scatter
@@ -70,8 +71,9 @@ class Plan:
         return self.stops_early and bool(self.missed(assessment) or assessment.edges or untrained)
 
     def missed(self, assessment: Assessment) -> list[Source]:
-        """Return the loud sources among a block's faint ones, unless some were put there."""
-        return [] if self.wide else assessment.loud
+        """Return the loud sources among a block's faint ones, but for those that were put there."""
+        wide = [self.catalogue.sources[index] for index in self.wide]
+        return [own for own in assessment.loud if not any(merge_together(own, w) for w in wide)]
 
     def shapes(self) -> dict[str, np.ndarray]:
         """Return where faint sources of each kind may be: faint detections, and lesser peaks."""

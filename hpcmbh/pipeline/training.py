@@ -37,13 +37,15 @@ _MOST_NODES = 110
 
 
 def _discounted(
-    product: InnerProduct, prior: Prior, source: Source, rows: np.ndarray
+    product: InnerProduct, prior: Prior, source: Source, rows: np.ndarray, fineness: float
 ) -> np.ndarray:
     """Make each training row fainter, and so its tolerance wider, the worse it fits a source."""
     rows = rows.copy()
     rows[:, GROUP] = 0
     losses = -log_likelihoods(Model([Member.zero_noise(product, prior, source)]), rows)
-    rows[:, AMPLITUDES:POWER] *= np.exp(-np.maximum(losses - _FREE_LOSS, 0) / _DISCOUNT)[:, None]
+    rows[:, AMPLITUDES:POWER] *= np.exp(-np.maximum(losses - _FREE_LOSS * fineness, 0) / _DISCOUNT)[
+        :, None
+    ]
     return rows
 
 
@@ -110,9 +112,11 @@ def train(
         spread = plateau(product, prior, source, np.vstack([rows, sure]), rng)
         rows = np.vstack([rows, spread])
         seeds = np.vstack([seeds if len(seeds) else modes, rng.permutation(spread)[:_STARTS]])
-    rows = np.vstack([sure, _discounted(product, prior, source, rows)])
+    rows = np.vstack([sure, _discounted(product, prior, source, rows, fineness)])
     if _has_side_peaks(product, prior, source):
-        far = _discounted(product, prior, source, far_side_peaks(product, prior, source, rng))
+        far = _discounted(
+            product, prior, source, far_side_peaks(product, prior, source, rng), fineness
+        )
         far[:, AMPLITUDES:POWER] *= _FAR_WEIGHT / fineness
         rows = np.vstack([rows, far])
     starts = rng.permutation(starts)[:_STARTS]

@@ -22,7 +22,7 @@ ALIKE = 0.15
 _MERGER_LENGTH = 50.0
 
 
-def _merge_together(first: Source, second: Source) -> bool:
+def merge_together(first: Source, second: Source) -> bool:
     """Return whether two fits may be of one merger, which a wrong sky moves by up to 2 AU."""
     a, b = first.parameters(), second.parameters()
     if "coalescence_time" not in a.keys() & b.keys():
@@ -39,7 +39,7 @@ def duplicate_signs(catalogue: Catalogue, earlier: int, later: int) -> int:
     """
     first, second = catalogue.detections[earlier], catalogue.detections[later]
     alike = bool(catalogue.overlaps[earlier, later] > ALIKE)
-    return 0 if second.vetted else alike + _merge_together(first.source, second.source)
+    return 0 if second.vetted else alike + merge_together(first.source, second.source)
 
 
 def _vet(tasks: Tasks, catalogue: Catalogue, indices: Sequence[int]) -> list[Vetted]:
@@ -83,7 +83,7 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
         hosts = [
             place
             for place, own in enumerate(catalogue.detections[:first_new])
-            if own.cause == Cause.LIKE_HARMONICS and _merge_together(own.source, source)
+            if own.cause == Cause.LIKE_HARMONICS and merge_together(own.source, source)
         ]
         # One that passed only since the noise is louder there, or has lines, is not false.
         faint = result.log_likelihood * TOLERANCE <= catalogue.threshold(source)

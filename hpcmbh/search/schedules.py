@@ -8,9 +8,10 @@ from hpcmbh.likelihood.heterodyne import heterodyned
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.likelihood.multirate import Multirate
 from hpcmbh.priors.prior import Prior
+from hpcmbh.sampling.moves import Move
 from hpcmbh.sampling.quadratic import fits
 from hpcmbh.sampling.target import POSITION, Amplitudes
-from hpcmbh.search.annealer import FROZEN, Annealer, Peak
+from hpcmbh.search.annealer import FROZEN, ROAMING, Annealer, Peak
 from hpcmbh.search.modes import any_sky, sky_twins
 from hpcmbh.search.scan import Scanner
 from hpcmbh.search.side_peaks import along_ridge, race, slipped
@@ -91,9 +92,7 @@ class SearchChain(Annealer):
             near = self._near(self.best)
             near.start(self.position[None])
             peaks += [self.best, self._judged(_cool(near))]
-        peak = self._escape(min(peaks, key=Peak.depth))
-        # With harmonics a step here costs six heterodyned ones, and the polish gains what it would.
-        return peak if self.prior.waveform.harmonics else self._finish(peak, annealing)
+        return self._finish(self._escape(min(peaks, key=Peak.depth)), annealing)
 
     def within_prior(self, peak: Peak) -> Peak:
         """Return a peak whose distance or amplitude the prior allows, if one is about as high.
@@ -122,19 +121,24 @@ class SearchChain(Annealer):
 
     def _near(self, peak: Peak) -> Annealer:
         """Return a chain on the data heterodyned by a peak's signal. A line needs no such help."""
-        model, data = self.model, self._data
+        model, data, moves = self.model, self._data, ROAMING
         if self._scanner:
             rule, values = heterodyned(data, source_at(self.prior, peak.row))
             form = model.groups[0].amplitudes
             model = Model([Member.coarse(data.product, self.prior, rule, values, amplitudes=form)])
-        near = Annealer(model, self.prior, self.rng)
+            moves = ROAMING | {Move.PRIOR: 0.0}  # far away, these data give only false peaks
+        near = Annealer(model, self.prior, self.rng, moves)
         near.trace = self.trace
         return near
 
     def _judged(self, peak: Peak) -> Peak:
-        """Return a heterodyned chain's peak as this likelihood, which holds anywhere, has it."""
-        values, rows = fits(self.model, peak.row[None, POSITION : POSITION + self.prior.dimension])
-        return Peak(float(values[0]), rows[0])
+        """Return a heterodyned chain's peak as this likelihood, which holds anywhere, has it.
+
+        A sky on which LISA is nearly blind magnifies the other's errors, so more are tried.
+        """
+        position = peak.row[POSITION : POSITION + self.prior.dimension]
+        values, rows = fits(self.model, any_sky(self.prior, position, _RACED_SKIES, self.rng))
+        return Peak(float(values.max()), rows[np.argmax(values)])
 
     def _escape(self, peak: Peak) -> Peak:
         """Try a peak's neighbours in mass, spin and sky, and then those of any that is higher."""
