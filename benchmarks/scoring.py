@@ -10,7 +10,7 @@ from hpcmbh.results.sources import match
 
 TAIL = 5e-4
 """A truth is *inside* if each parameter is in the central 99.9% of the source's draws."""
-# Without harmonics each signal has several values of these two, and a catalogue's may be any of them.
+# Without harmonics a signal has several values of these two, and a catalogue's may be any.
 _UNTESTED = "psi", "phase"
 
 

@@ -126,16 +126,21 @@ def test_data_with_no_description_choose_their_waveform(made, distance, chosen, 
     assert [own["waveform"] for own in results["sources"].values()] == [chosen] * (distance < 1e6)
 
 
-def test_a_heavy_unequal_binary_is_one_good_fit_whose_phase_is_measured_round_the_circle(tmp_path):
+def test_a_heavy_unequal_binary_is_one_good_fit_with_a_posterior_on_several_fringes(tmp_path):
     injected = SOURCE | {"chirp_mass": 4e6, "mass_ratio": 0.2, "inclination": 1.2}
     job = job_of("none", injected, waveform="phenomhm") | {"sample": {"effective_samples": 300}}
     run = hpcmbh.load(hpcmbh.run(job, tmp_path, workers=1))
     (source,), draws = run.sources, run.draws(0)
     assert run.complete and source.log_likelihood > run.truths[0].snr ** 2 / 2 - 0.5
     assert list(source.harmonic_snrs) == [22, 21, 33, 32, 44, 43]
-    assert np.hypot.reduce([*source.harmonic_snrs.values()]) == pytest.approx(source.snr, rel=0.1)
+    alone = hpcmbh.likelihood_of(job_of("none", injected, harmonics=[22])).snr(source.mle)
+    assert source.harmonic_snrs[22] == pytest.approx(alone, rel=1e-4)
     for name, value in injected.items():
         assert np.min(draws[name]) < value < np.max(draws[name])
+    # On the true sky, the fringes a quarter turn to either side lose about 1 in ln L.
     near = abs(draws["ecliptic_latitude"] - 0.3) + abs(draws["ecliptic_longitude"] - 1) < 0.3
-    assert np.ptp(draws["phase"][near]) < np.pi / 2
-    assert "Each harmonic" in hpcmbh.report(run.path).read_text()
+    turns = np.round((draws["phase"][near] - injected["phase"]) / (np.pi / 2)).astype(int) % 4
+    own, after, opposite, before = np.bincount(turns, minlength=4)
+    assert own > max(after, before) and min(after, before) > 2 * opposite
+    page = hpcmbh.report(run.path).read_text()
+    assert "Each harmonic" in page and "plots.harmonics(run, 0)" in page

@@ -125,9 +125,9 @@ def test_case_b_has_the_fisher_matrixs_widths(method):
 
 
 def test_a_coarse_basis_is_refined(monkeypatch):
-    monkeypatch.setattr(blocks, "BASIS_TOLERANCE", 1.0)
-    check = Analysed("case-a", ONE, *QUICK).posterior["fast_likelihood"]
-    assert check["refinements"] >= 1 and check["rms"] < 0.05
+    monkeypatch.setattr(blocks, "BASIS_TOLERANCE", 0.5)
+    check = Analysed("case-a", ONE, *QUICK, "sample.tolerance=0.04").posterior["fast_likelihood"]
+    assert check["refinements"] >= 1 and check["rms"] < 0.05 and not check["reweighted"]
 
 
 def test_draws_that_cannot_be_refined_are_reweighted():

@@ -45,6 +45,7 @@ def test_the_page_has_the_verdict_first_and_every_figure(page):
     text = page.read_text()
     assert text.index("onverged") < text.index("Catalogue</h2>") < text.index("<figure>")
     elsewhere = {"pp_plot", "efficiency", "errors_against_snr", "source_frame", "sky_area"}
+    elsewhere |= {"harmonics"}
     assert figures_in(page) == set(plots.__all__) - elsewhere
     assert all(base64.b64decode(png)[1:4] == b"PNG" for png in re.findall('base64,([^"]*)', text))
 

@@ -49,7 +49,7 @@ class MergedBins:
         return np.asarray(values * self._roots)
 
     def signal(self, harmonic: Source, mixing: np.ndarray) -> np.ndarray:
-        """Return combinations of the channels of a frequency-domain harmonic like the reference's."""
+        """Return combinations of the channels of a spectral harmonic like the reference's."""
         low = self._product.grid.low_spectrum(harmonic, self._split, self._kept, mixing)
         return np.hstack([low * self._root_weights, mixing @ self._merged(harmonic)])
 
@@ -98,7 +98,7 @@ class MergedBins:
         return np.triu(gram) + np.triu(gram, 1).T
 
     def harmonics(self, source: Source) -> np.ndarray:
-        """Return a source like the reference, by harmonic. The first has the sum in the kept bins."""
+        """Return a source like the reference, by harmonic. The first has all the kept bins."""
         grid, parts = self._product.grid, source.harmonics
         rows = np.zeros((len(parts), grid.channels, self.size), complex)
         if source.waveform.axis == "time":

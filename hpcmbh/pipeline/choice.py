@@ -1,6 +1,6 @@
-"""Choose between the waveforms with and without higher harmonics, for `waveform: auto`.
+"""Choose which candidates get higher harmonics, and whether a run has them at all.
 
-A run keeps the harmonics until its candidates, loudest first, clearly fit better without them.
+With `waveform: auto`, it keeps them until its loudest candidates clearly fit better without them.
 """
 
 from collections.abc import Mapping
@@ -12,13 +12,14 @@ from hpcmbh.job.waveforms import AUTO, WITH_HARMONICS, WITHOUT_HARMONICS, fitted
 from hpcmbh.physics.parameters import Source
 from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.detect import Searched, scatter, with_harmonics
-from hpcmbh.pipeline.judging import vet
+from hpcmbh.pipeline.judging import Vetted, vet
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.segments import Residual, Segment
 from hpcmbh.pipeline.tasks import Task, Tasks
 from hpcmbh.priors.prior import Prior
 from hpcmbh.search.polish import polish
 from hpcmbh.seeds import generator
+from hpcmbh.verdict.flaws import Event
 
 # In ln L. Whatever the harmonics' SNR, noise favours the wrong model by this much in under one run
 # in 100,000.
@@ -35,13 +36,33 @@ def polished_value(observation: Observation, residual: Residual, source: Source)
     return product.log_likelihood(data, product.grid.spectrum(best))
 
 
+def _vetting(catalogue: Catalogue, candidate: Detection) -> Task[Vetted]:
+    sources, threshold = catalogue.sources, catalogue.threshold(candidate.source)
+    return Task(vet, [*sources, candidate.source], len(sources), catalogue.noise, threshold)
+
+
+def _burst(tasks: Tasks, catalogue: Catalogue, candidate: Detection) -> Event | None:
+    """Return any burst that fits the data better than a candidate does."""
+    return tasks.one("checking fits", _vetting(catalogue, candidate)).burst
+
+
+def _first_look(
+    tasks: Tasks, catalogue: Catalogue, segment: Segment, searched: Searched, name: str
+) -> Detection | None:
+    """Return a candidate's fit after one batch of chains with harmonics, unless it is a burst.
+
+    A heavy binary can pass for a burst without its harmonics, but no binary shows in T.
+    """
+    assert searched.candidate is not None
+    if (burst := _burst(tasks, catalogue, searched.candidate)) and burst.in_null:
+        return None
+    rich = with_harmonics(tasks, catalogue, {segment: searched}, name, batches=1)[segment].candidate
+    return None if rich is None or (burst and _burst(tasks, catalogue, rich)) else rich
+
+
 def _gain(tasks: Tasks, catalogue: Catalogue, plain: Detection, rich: Detection) -> float:
-    """Return the ln L that harmonics add to a candidate, or 0 if that is only a burst."""
-    gain, index = rich.log_likelihood - plain.log_likelihood, len(catalogue.detections)
-    sources = [*catalogue.sources, (rich if gain > 0 else plain).source]
-    task = Task(vet, sources, index, catalogue.noise, catalogue.thresholds["mbhb"])
-    if tasks.one("checking fits", task).burst:
-        return 0.0
+    """Return the ln L that harmonics add to a candidate."""
+    gain = rich.log_likelihood - plain.log_likelihood
     if abs(gain) > _DECISIVE + scatter(plain.log_likelihood):
         return gain
     work = [Task(polished_value, catalogue.residual, own.source) for own in (plain, rich)]
@@ -65,13 +86,33 @@ def chosen(
     for plain, segment in sorted(candidates, key=lambda pair: -pair[0].log_likelihood):
         if not tasks.observation.chooses_waveform or abs(catalogue.preference) > _DECISIVE:
             break
-        if segment.kind == "mbhb":
-            rich = with_harmonics(tasks, catalogue, {segment: searched[segment]}, name, batches=1)
-            gain = _gain(tasks, catalogue, plain, rich[segment].candidate or plain)
+        if segment.kind == "mbhb" and (
+            rich := _first_look(tasks, catalogue, segment, searched[segment], name)
+        ):
+            gain = _gain(tasks, catalogue, plain, rich)
             catalogue = replace(catalogue, preference=catalogue.preference + gain)
             if catalogue.preference < -_DECISIVE:
                 catalogue = _without_harmonics(tasks, catalogue)
     return catalogue
+
+
+def completed(
+    tasks: Tasks, catalogue: Catalogue, searched: Mapping[Segment, Searched], name: str
+) -> dict[Segment, Searched]:
+    """Return `with_harmonics` of a pass. Bursts are spared that, which would take long on them."""
+    waveforms = tasks.observation.waveforms
+    rich = {
+        s: own.candidate
+        for s, own in searched.items()
+        if own.candidate and waveforms[s.kind].harmonics
+    }
+    work = [_vetting(catalogue, own) for own in rich.values()]
+    doubtful = [
+        s for s, own in zip(rich, tasks.all("checking fits", work), strict=True) if own.burst
+    ]
+    bursts = [s for s in doubtful if not _first_look(tasks, catalogue, s, searched[s], name)]
+    others = {segment: own for segment, own in searched.items() if segment not in bursts}
+    return {**searched, **with_harmonics(tasks, catalogue, others, name)}
 
 
 def choice_record(observation: Observation, catalogue: Catalogue) -> dict[str, str]:

@@ -87,7 +87,7 @@ def cutting_edges(
     The fit of a parameter that the data do not measure is on an edge more often than not. So an
     edge counts only if the parameter is measured, or if the fit would be far better beyond it.
     """
-    prior, product = observation.priors[fit.waveform.kind], observation.product(noise, [fit])
+    prior, product = observation.prior_of(fit), observation.product(noise, [fit])
     rng, spectrum = generator(observation.job.seed, "edges"), observation.spectrum(fit)
     row = row_of(prior, fit)[None]
     row[0, POWER] = product(spectrum, spectrum)

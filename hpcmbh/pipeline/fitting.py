@@ -61,7 +61,9 @@ def fit(
             before = product.log_likelihood(residual, observation.spectrum(start))
             widens = observation.scale_widens(kind)
             leeway = np.inf if within_prior else _LEEWAY if widens else _CONTRADICTED
-            source = polish(product, observation.priors[kind], residual, start, rng, rough, leeway)
+            source = polish(
+                product, observation.prior_of(start), residual, start, rng, rough, leeway
+            )
             after = product.log_likelihood(residual, observation.spectrum(source))
             residual -= observation.spectrum(source)
             gains[place] = max(after - before, 0)

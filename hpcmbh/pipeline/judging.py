@@ -145,7 +145,7 @@ def vet(
         return Vetted(*facts, np.zeros((0, 4)))
     if rival := rival_burst(fit, 2 * threshold):
         span = burst_in(fit.residual, np.flatnonzero(fit.zones[0])).span
-        burst = Event(fit.time, *span, rival.snr)
+        burst = Event(fit.time, *span, rival.snr, rival.in_null)
         return Vetted(*facts, plane.boxes(burst_pixels(fit)), burst, rival.glitch)
     pixels = residual_pixels(fit, diagnosis.residual_snr) if diagnosis.cause else fit.zones[-1]
     return Vetted(*facts, plane.boxes(pixels), disturbed=_spans_level_change(fit))

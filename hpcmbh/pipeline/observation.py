@@ -119,6 +119,11 @@ class Observation:
             cache[name] = make()
         return cast(Kept, cache[name])
 
+    def prior_of(self, source: Source) -> Prior:
+        """Return the prior of a source's kind, for as many harmonics as the source has."""
+        prior = self.priors[source.waveform.kind]
+        return prior.dominant if source.azimuth is None else prior
+
     def scale_widens(self, kind: str) -> bool:
         """Return whether the prior on a kind's distance or amplitude may be widened."""
         return self.waveforms[kind].scale_name in (self.job.sources.of(kind).widen or ())

@@ -8,8 +8,8 @@ from dataclasses import replace
 from hpcmbh.noise.model import Noise
 from hpcmbh.pipeline.aliases import refuse_aliases
 from hpcmbh.pipeline.catalogue import Catalogue
-from hpcmbh.pipeline.choice import chosen
-from hpcmbh.pipeline.detect import Searched, Trace, detect, with_harmonics
+from hpcmbh.pipeline.choice import chosen, completed
+from hpcmbh.pipeline.detect import Searched, Trace, detect
 from hpcmbh.pipeline.observation import Observation
 from hpcmbh.pipeline.refine import confirmed, merged, settled
 from hpcmbh.pipeline.review import reviewed, with_later_mergers, without_later_mergers
@@ -41,7 +41,7 @@ def search(tasks: Tasks) -> tuple[Catalogue, dict[str, Trace]]:
         searched = detect(tasks, catalogue, _left_to_search(tasks, catalogue), number)
         before, catalogue = catalogue.domain, chosen(tasks, catalogue, searched, number)
         catalogue = catalogue if catalogue.domain == before else _with_thresholds(tasks, catalogue)
-        searched = with_harmonics(tasks, catalogue, searched, number)
+        searched = completed(tasks, catalogue, searched, number)
         traces |= {name: own for result in searched.values() for name, own in result.traces.items()}
         catalogue = _refined(tasks, catalogue, searched, number)
         before, finished = catalogue.domain, not _left_to_search(tasks, catalogue)

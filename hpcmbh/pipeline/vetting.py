@@ -7,9 +7,11 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from hpcmbh.physics.constants import AU_SECONDS, SOLAR_MASS_SECONDS
 from hpcmbh.physics.parameters import Source
-from hpcmbh.pipeline.catalogue import Catalogue
+from hpcmbh.pipeline.catalogue import Catalogue, Detection
 from hpcmbh.pipeline.judging import Vetted, vet
 from hpcmbh.pipeline.segments import segments_of
 from hpcmbh.pipeline.tasks import Task, Tasks
@@ -103,6 +105,15 @@ def admitted(tasks: Tasks, catalogue: Catalogue, first_new: int) -> Catalogue:
     return replace(catalogue.without(false + unwanted), rejections=rejections)
 
 
+def _with_azimuth(detection: Detection) -> Detection:
+    """Have a source refitted with its harmonics, if it was taken for a burst and spared them."""
+    source = detection.source
+    if source.azimuth is not None or not source.waveform.harmonics:
+        return detection
+    whole = Source.from_parameters(source.waveform, source.parameters())
+    return replace(detection, source=whole, shift=np.inf)
+
+
 def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
     """Drop the unvetted detections that are still only bursts, or only what an earlier fit leaves.
 
@@ -124,5 +135,5 @@ def without_impostors(tasks: Tasks, catalogue: Catalogue) -> Catalogue:
             if signs + bool(host.cause or host.disturbed) >= 2:
                 catalogue = _with_remnant(tasks, catalogue, earlier, later, remnant)
                 false.append(later)
-    checked = tuple(replace(own, vetted=True) for own in catalogue.detections)
+    checked = tuple(replace(_with_azimuth(own), vetted=True) for own in catalogue.detections)
     return rejecting(tasks, replace(catalogue, detections=checked), false)

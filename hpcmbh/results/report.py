@@ -35,7 +35,7 @@ _CAPTIONS: dict[Callable[..., Figure], str] = {
     plots.time_frequency: "The whitened data, and below it the residual. Noise alone makes an even "
     "speckle; a track that remains is a source that was missed or poorly fitted.",
     plots.harmonics: "The whitened data around the merger, with the best fit's track in each "
-    "harmonic. The SNRs do not quite add in quadrature, since the harmonics overlap.",
+    "harmonic. The SNRs do not add in quadrature, since the harmonics overlap.",
     plots.search_chains: "Search chains, one a colour. Those that end together found one peak.",
     plots.corner: "The regions that hold 50% and 90% of the draws. Values of ψ and phase that give "
     "the same signal are folded onto the best fit's.",

@@ -75,12 +75,13 @@ def diagnose(fit: Fit) -> Diagnosis:
 class Rival(NamedTuple):
     """A burst that fits the data better than a chirp does.
 
-    It is surely a ``glitch`` if T shows it, or if it is one pulse. Otherwise it may still be a
-    merger that the prior or the window has cut off.
+    It is surely a ``glitch`` if T shows all of it, or if it is one pulse. Otherwise it may still be
+    a merger that the prior or the window has cut off. It is ``in_null`` if T shows any.
     """
 
     snr: float
     glitch: bool
+    in_null: bool = False
 
 
 def rival_burst(fit: Fit, detectable: float) -> Rival | None:
@@ -91,19 +92,20 @@ def rival_burst(fit: Fit, detectable: float) -> Rival | None:
     residual, zone = fit.residual, fit.zones[-1]
     left = residual.excess(zone) if residual.is_loud(zone, fit.chance) else 0.0
     explained = max(2 * fit.log_likelihood, 0)
-    if energy_in_null(residual, zone, explained + left, fit.chance) and residual.null:
+    in_null = bool(energy_in_null(residual, zone, explained + left, fit.chance))
+    if in_null and residual.null:
         tainted = residual.null.energy > threshold(1, 0.01)
         if fit.gains[~residual.plane.grown(tainted & zone, 1, 2)].sum() < detectable:
-            return Rival((explained + left) ** 0.5, glitch=True)
+            return Rival((explained + left) ** 0.5, True, in_null)
     whole = residual.whitened + fit.whitened
     pulse, ring = np.array(burst_energies(residual, whole, fit.peak, explained)) / fit.level
     # However alike two shapes are, noise favours the wrong one by x no more often than a
     # chi-squared of one degree exceeds x. If neither fits, as with harmonics, the chirp stands.
     if max(pulse, ring) > explained + max(threshold(1, 2 * fit.chance), _MOST * left):
-        return Rival(float(max(pulse, ring)) ** 0.5, glitch=bool(pulse > ring))
+        return Rival(float(max(pulse, ring)) ** 0.5, bool(pulse > ring), in_null)
     # A search takes about a detectable amount from any excess of noise, so that does not count.
     outshone = left > _MOST_LEFT * max(explained - detectable, 0)
-    return Rival((explained + left) ** 0.5, glitch=False) if outshone else None
+    return Rival((explained + left) ** 0.5, False, in_null) if outshone else None
 
 
 def residual_pixels(fit: Fit, residual_snr: float) -> np.ndarray:
