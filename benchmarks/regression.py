@@ -106,6 +106,27 @@ SET |= {
 }
 
 
+def _with_harmonics(case):
+    """Inject and fit a case with phenomhm, in its own job."""
+    job = case.job | {"sources": {"mbhb": {"waveform": "phenomhm"}}}
+    return Case(_simulated(case._replace(job=job, blind=None)), True)
+
+
+_RICH = {
+    "equal masses": {"mass_ratio": 1.0},
+    "face-on": {"inclination": 0.0},
+    "edge-on": {"inclination": 1.5708},
+    "a (2, 2) fit that is far off": {"total_mass": 2.7e6, "mass_ratio": 0.18, "inclination": 1.6},
+}
+SET |= {
+    f"harmonics, {name}": _with_harmonics(cases.tdi(200, 6 * DAY, **changes))
+    for name, changes in _RICH.items()
+}
+SET["harmonics, two an hour apart"] = _with_harmonics(
+    cases.CASES["phenomd, two mergers an hour apart"]
+)
+
+
 def _shortfall(job, stream, results, truths):
     """Return how far the best fits' joint ln L is below the truths'."""
     observation = Observation(job, stream, Domain.from_record(results["revision"]))

@@ -87,6 +87,14 @@ def test_a_binary_with_harmonics_is_one_poor_fit():
     assert warning["source"] == 0 and "1.5 times its frequency" in warning["message"]
 
 
+def test_a_glitch_does_not_choose_the_waveform_or_get_its_harmonics_fitted():
+    stream = with_signals(kicked_stream(noisy_stream(2), 4e5, 2000), (BINARY, 2, 0.5))
+    results = analyse(blind_job("sources.mbhb.waveform=auto"), stream, Runner(), "search")
+    (source,), (warning,) = results["sources"].values(), results["warnings"].values()
+    assert (source["waveform"], source["fit"], warning["kind"]) == ("phenomd", "good", "burst")
+    assert not any(name.startswith("mbhb-1h") for name in results["search"]["chains"])
+
+
 def test_two_mergers_an_hour_apart_are_two_good_fits():
     other = BINARY | {"chirp_mass": 2e6, "coalescence_time": 203_600, "ecliptic_longitude": 4.0}
     sources, warnings = searched(with_signals(noisy_stream(4), (BINARY, 2, 1), (other, 2, 0.5)))
