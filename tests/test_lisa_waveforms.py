@@ -47,6 +47,14 @@ def test_black_holes_match_lisabeta(name, case):
     np.testing.assert_allclose(signal(waveform, case), expected, rtol=1e-4)
 
 
+def test_equal_masses_leave_no_line_beyond_the_ringdown_of_21():
+    waveform, shape = find_waveform("mbhb", "phenomhm", "lisa").parts[1], SHAPE.copy()
+    shape[[slots.ETA, slots.CHI_2]] = 0.25, -0.3
+    mass = shape[0] * SOLAR_MASS_SECONDS * 0.25**-0.6
+    sizes = abs(basis(waveform, shape, SETTINGS, np.linspace(0.14, 0.15, 20_001) / mass))[0, 0]
+    assert sizes.max() < 100 * np.median(sizes)
+
+
 @pytest.mark.parametrize("case", VECTORS["drifting"])
 def test_white_dwarfs_match_the_ldc_simulator(case):
     error = signal(DRIFTING, case).real - case["real"]

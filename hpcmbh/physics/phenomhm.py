@@ -40,6 +40,10 @@ from hpcmbh.physics.waveform import AXIS_END, CHI_1, CHI_2, CHUNK, ETA, PHASE, T
 _21, _33, _32, _44, _43 = range(1, 6)
 _ORDERS = np.array([float(order) for _, order in MODES])
 _END_FREQUENCY = 0.15  # M f / m, where a harmonic ends
+# At equal masses and unequal spins, (2, 1) has a pole at M f = 0.148, far beyond its ringdown. That
+# would be a line in the spectrum, so above the first of these its detuning is held to the second.
+# At 40, one in 1,000 draws from the prior lost its match to lisabeta.
+_NEAR_POLE, _MOST_DETUNING = 0.135, 100.0
 _TURNS = np.array([0, 0.5, -0.5, 0, 1, -0.5]) * math.pi  # what each mode adds to the phase
 
 # A map from x to y is its two joins, and then each region's slope and intercept.
@@ -168,8 +172,9 @@ def evaluate(c: Pointer, work: Pointer, count: int) -> int:
         size = c[_GAIN] * _relative(c, c[_VELOCITY] * root**4)
         work[ROW_AMPLITUDE + j] = size * amplitude(harmonic, work[_ROW_Y + j], root)
     for j in range(count if c[_VARIES] else 0):
-        root = powers(geometric(c, work[ROW_POINTS + j]))[1]
-        work[ROW_AMPLITUDE + j] *= _detuning(c, c[_VELOCITY] * root**4)
+        x = geometric(c, work[ROW_POINTS + j])
+        most = math.inf if x < _NEAR_POLE else _MOST_DETUNING
+        work[ROW_AMPLITUDE + j] *= min(_detuning(c, c[_VELOCITY] * powers(x)[1] ** 4), most)
     _fill_powers(c, _PHASE_MAP, work, count)
     for j in range(count):
         y, log_y, root = work[_ROW_Y + j], work[_ROW_LOG + j], work[_ROW_ROOT + j]

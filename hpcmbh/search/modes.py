@@ -8,7 +8,7 @@ from hpcmbh.likelihood.coarse import fringe_step
 from hpcmbh.likelihood.exact import InnerProduct
 from hpcmbh.likelihood.model import Member, Model, source_at
 from hpcmbh.physics.parameters import Source
-from hpcmbh.physics.waveform import AXIS_END, END_BANDWIDTH, LATITUDE, LONGITUDE
+from hpcmbh.physics.waveform import AXIS_END, CHI_1, CHI_2, END_BANDWIDTH, LATITUDE, LONGITUDE
 from hpcmbh.priors.prior import Prior
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.moves import Move, set_covariance, set_history, set_weights
@@ -108,6 +108,14 @@ def other_fringes(
                 break
             position, source = row[own], source_at(prior, row)
             found.append(row[None])
+    # Through equal masses, the posterior goes on with the two bodies' spins exchanged.
+    exchanged = signal.shape.copy()
+    exchanged[[CHI_1, CHI_2]] = exchanged[[CHI_2, CHI_1]]
+    start = prior.confined(prior.position(exchanged)[None])[0]
+    value, row = _climb(model, prior, start, rng, 0.1, -_FRINGE_SLACK)
+    spins = source_at(prior, row).shape[[CHI_1, CHI_2]]
+    if value > -_FRINGE_SLACK and np.diff(spins) * np.diff(exchanged[[CHI_1, CHI_2]]) > 0:
+        found.append(row[None])
     return np.vstack(found)
 
 
