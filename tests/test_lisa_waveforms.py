@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from hpcmbh import elementary
 from hpcmbh.compiled import jit, pointer
-from hpcmbh.physics import elementary
 from hpcmbh.physics import waveform as slots
 from hpcmbh.physics.constants import SOLAR_MASS_SECONDS
 from hpcmbh.physics.parameters import Source

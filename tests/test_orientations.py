@@ -8,7 +8,7 @@ import pytest
 from analytic import analytic_target
 from scipy.special import logsumexp
 
-from hpcmbh.physics.harmonics import amplitude_slopes, weight_table
+from hpcmbh.harmonics import amplitude_slopes, weight_table
 from hpcmbh.sampling.chain import Chain
 from hpcmbh.sampling.evidence import log_mean
 from hpcmbh.sampling.quadratic import fits

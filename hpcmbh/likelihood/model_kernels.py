@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, address, doubles, inline, internal, pointer, viewer
+from hpcmbh.harmonics import MAX_HARMONICS, ROW_SIZE
 from hpcmbh.likelihood.nodes import NODES, fill_values, sum_nodes
 from hpcmbh.likelihood.quadrature import NEIGHBOUR_SIZE, own_power, sum_tiles
 from hpcmbh.likelihood.rules import RULE_BUFFER_SIZE, sum_crossings, sum_rule
 from hpcmbh.likelihood.tiling import TILING
-from hpcmbh.physics.harmonics import MAX_HARMONICS, ROW_SIZE
 from hpcmbh.physics.waveform import COEFFICIENT_COUNT, call_prepare
 from hpcmbh.priors.coordinates import PRIOR, decode, from_unit, log_prior
 from hpcmbh.sampling.quadratic import fill_linear

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, doubles, internal, pointer, sum_outer
-from hpcmbh.physics.harmonics import MAX_HARMONICS
+from hpcmbh.harmonics import MAX_HARMONICS
 from hpcmbh.physics.waveform import BASIS, CHUNK, COEFFICIENT_COUNT, evaluate_chunk
 from hpcmbh.sampling.target import LINEAR, SQUARE, cross_block, own_quadratic
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, doubles, inline, internal, pointer
+from hpcmbh.elementary import exp
+from hpcmbh.harmonics import MAX_HARMONICS
 from hpcmbh.likelihood.quadrature import BUFFER_SIZE, WEIGHT, accumulate, complete, own_power
-from hpcmbh.physics.elementary import exp
-from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.waveform import (
     AXIS_END,
     BASIS,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcmbh.physics.harmonics import amplitude_slopes
+from hpcmbh.harmonics import amplitude_slopes
 from hpcmbh.physics.names import derived, symmetric_mass_ratio
 from hpcmbh.physics.waveform import ETA, SHAPE_NAMES, Waveform
 
@@ -17,7 +17,7 @@ class Source:
 
     ``shape`` follows SHAPE_NAMES. ``amplitudes`` is (Re z_R, Im z_R, Re z_L, Im z_L), which are
     Cornish & Porter's four amplitudes (Eq. 33) in the basis of circular polarisations.
-    They are the (2, 2) harmonic's, and fix the ``azimuth`` of `hpcmbh.physics.harmonics` only up
+    They are the (2, 2) harmonic's, and fix the ``azimuth`` of `hpcmbh.harmonics` only up
     to quarter turns. A source without one has that harmonic alone.
     """
 

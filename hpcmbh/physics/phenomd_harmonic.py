@@ -7,7 +7,7 @@ and its slope are zero at the amplitude's peak. Nothing here knows of a detector
 import math
 
 from hpcmbh.compiled import Pointer, inline, pointer
-from hpcmbh.physics.elementary import atan, exp, log, polynomial
+from hpcmbh.elementary import atan, exp, log, polynomial
 from hpcmbh.physics.phenomd_fits import (
     ALPHA,
     BETA,

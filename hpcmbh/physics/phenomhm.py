@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, inline, internal, pointer
-from hpcmbh.physics.elementary import polynomial
+from hpcmbh.elementary import polynomial
 from hpcmbh.physics.phenomd import (
     HARMONIC,
     MASS,

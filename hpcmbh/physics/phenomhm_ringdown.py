@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import inline, scaled, times
-from hpcmbh.physics.elementary import exp, log
+from hpcmbh.elementary import exp, log
 
 MODES = (2, 2), (2, 1), (3, 3), (3, 2), (4, 4), (4, 3)
 """Each harmonic's l and m. Kernels know a harmonic by its place here."""

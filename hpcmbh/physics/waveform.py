@@ -32,7 +32,7 @@ from hpcmbh.compiled import (
     pointer,
     sincos,
 )
-from hpcmbh.physics.harmonics import weight_table
+from hpcmbh.harmonics import weight_table
 
 SHAPE_NAMES = (
     "chirp_mass",
@@ -103,7 +103,7 @@ class Waveform:
     - ``evaluate(coefficients, work, count)`` fills the output rows at ``count <= CHUNK`` points.
 
     ``prepare`` and ``evaluate`` return 0. They give the (2, 2) harmonic. Each of ``harmonics`` is
-    another's l and m, and a waveform with its kernels (`hpcmbh.physics.harmonics`).
+    another's l and m, and a waveform with its kernels (`hpcmbh.harmonics`).
     """
 
     name: str

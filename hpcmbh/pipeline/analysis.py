@@ -6,8 +6,8 @@ import numpy as np
 
 from hpcmbh.data.stream import Stream
 from hpcmbh.errors import InputError
+from hpcmbh.harmonics import MAX_HARMONICS
 from hpcmbh.job.schema import KINDS, Job, Simulation
-from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.names import UNITS
 from hpcmbh.physics.waveform import Waveform
 from hpcmbh.pipeline.catalogue import Catalogue

@@ -15,8 +15,8 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, inline, internal, jit, pointer, sincos
+from hpcmbh.harmonics import MAX_HARMONICS
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
-from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.waveform import (
     CHI_1,
     CHI_2,

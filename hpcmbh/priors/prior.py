@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hpcmbh.harmonics import MAX_HARMONICS
 from hpcmbh.physics.angles import nearest
 from hpcmbh.physics.constants import AU_SECONDS, YEAR
-from hpcmbh.physics.harmonics import MAX_HARMONICS
 from hpcmbh.physics.parameters import Source
 from hpcmbh.physics.waveform import (
     CHI_1,

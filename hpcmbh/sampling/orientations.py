@@ -1,6 +1,6 @@
 """Integrate the distance and orientation of a source with several harmonics out, and redraw them.
 
-Its amplitudes are linear only in ``zeta``, given the line of sight (`hpcmbh.physics.harmonics`). As
+Its amplitudes are linear only in ``zeta``, given the line of sight (`hpcmbh.harmonics`). As
 in `hpcmbh.sampling.amplitudes`, the integral is an unbiased estimate from one draw of each of some
 proposals, weighted by the balance heuristic:
 
@@ -32,7 +32,7 @@ from hpcmbh.compiled import (
     times,
     viewer,
 )
-from hpcmbh.physics.harmonics import (
+from hpcmbh.harmonics import (
     Orientation,
     azimuth_of,
     fill_amplitudes,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, address_of, inline, internal, jit, pointer
-from hpcmbh.physics.harmonics import MAX_HARMONICS, fill_amplitudes, orientation_of
+from hpcmbh.harmonics import MAX_HARMONICS, fill_amplitudes, orientation_of
 from hpcmbh.sampling import amplitudes, orientations
 from hpcmbh.sampling.summits import quarter_turn
 from hpcmbh.sampling.target import (

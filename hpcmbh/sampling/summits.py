@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from hpcmbh.compiled import Pointer, Struct, inline, internal, pointer, scaled, sum_outer, times
-from hpcmbh.physics.harmonics import (
+from hpcmbh.harmonics import (
     MAX_HARMONICS,
     Orientation,
     fill_amplitudes,

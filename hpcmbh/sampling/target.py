@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 
 from hpcmbh.compiled import POINTER, Pointer, caller, inline, pointer
-from hpcmbh.physics.harmonics import MAX_HARMONICS, ROW_SIZE, weight_table
+from hpcmbh.harmonics import MAX_HARMONICS, ROW_SIZE, weight_table
 
 MAX_DIMENSION = 9
 

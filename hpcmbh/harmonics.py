@@ -19,7 +19,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from hpcmbh.compiled import Pointer, inline, internal, jit, pointer, scaled, sincos, times
-from hpcmbh.physics.elementary import polynomial
+from hpcmbh.elementary import polynomial
 
 MAX_HARMONICS, MAX_DEGREE = 6, 8
 # A row of a table of weights: m, and two polynomials in sin^2(inclination / 2).
